@@ -22,6 +22,9 @@ def collapse(before: dict[str, float], after: dict[str, float], limits: GuardCon
         f"short ({after['length']:.0f} words, from {before['length']:.0f})": (
             after["length"] < limits.min_length * before["length"]
         ),
+        f"naming too little (recall {after['recall']:.0f}%, from {before['recall']:.0f}%)": (
+            after["recall"] < limits.min_recall * before["recall"]
+        ),
         f"empty ({after['empty']:.0f}%, from {before['empty']:.0f}%)": (
             after["empty"] > before["empty"] + limits.max_empty_rise
         ),

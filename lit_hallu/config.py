@@ -1,11 +1,14 @@
 """Every setting, with its type and default. docs/settings.md explains them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from platformdirs import user_cache_path
+
+from lit_hallu import recipes
 
 COCO_URL = "https://s3.amazonaws.com/images.cocodataset.org"
 
@@ -34,8 +37,11 @@ class DataConfig:
     val: str = "val2017"
     max_train: int | None = None
     max_val: int | None = None
+    images: str | None = None
     instructions: list[str] = field(default_factory=list)
     released: str | None = None
+    preferences: list[str] = field(default_factory=list)
+    preference_images: str | None = None
     exclude: list[str] = field(default_factory=list)
     forget_samples: int | None = None
     retain_ratio: float = 4.0
@@ -120,10 +126,36 @@ class UnlearnConfig:
 
 
 @dataclass
+class TiltConfig:
+    strengths: list[float] = field(default_factory=lambda: [4.0, 8.0, 16.0])
+    reward: float = 2.2
+    pairs: int = 1000
+    absent_below: float = 0.7
+
+
+@dataclass
+class TuneConfig:
+    """Of the baselines that change the backbone."""
+
+    rank: int = 8
+    scale: float = 2.0
+    beta: float = 0.1
+    noise_step: int = 500
+    first_layer: float = 0.5
+    max_samples: int | None = None
+
+
+@dataclass
+class DriftConfig:
+    images: int = 16
+
+
+@dataclass
 class GuardConfig:
     share: float = 0.1
     max_images: int = 200
     min_length: float = 0.8
+    min_recall: float = 0.0
     max_empty_rise: float = 2.0
     max_repetition_rise: float = 10.0
 
@@ -205,10 +237,16 @@ class Config:
     mmhal: MmhalConfig = field(default_factory=MmhalConfig)
     llava_bench: LlavaBenchConfig = field(default_factory=LlavaBenchConfig)
     judge: JudgeConfig = field(default_factory=JudgeConfig)
+    method: str = "obliviate"
     unlearn: UnlearnConfig = field(default_factory=UnlearnConfig)
+    tilt: TiltConfig = field(default_factory=TiltConfig)
+    tune: TuneConfig = field(default_factory=TuneConfig)
+    drift: DriftConfig = field(default_factory=DriftConfig)
     guard: GuardConfig = field(default_factory=GuardConfig)
     probe: ProbeConfig = field(default_factory=ProbeConfig)
     decoder: str = "greedy"
+    decoding: dict[str, Any] = field(default_factory=dict)  # the keys in the decoder's YAML
+    cost_images: int = 0
     sample: SampleConfig = field(default_factory=SampleConfig)
     extract: ExtractConfig = field(default_factory=ExtractConfig)
     verify: VerifyConfig = field(default_factory=VerifyConfig)
@@ -222,6 +260,7 @@ class Config:
     references: str | None = None
     verdicts: str | None = None
     runs: list[str] = field(default_factory=list)
+    rows: dict[str, Any] = field(default_factory=dict)
     lexicon: str = "builtin"
     head: str | None = None
     strategy: str = "auto"
@@ -236,12 +275,17 @@ class Config:
         return given or ("built" if self.data.root or self.data.demo else "official")
 
     @property
+    def annotated(self) -> bool:
+        """False if all that the user brought is a folder of images."""
+        return bool(self.data.root or self.data.demo or not self.data.images)
+
+    @property
     def cache_folder(self) -> Path:
         return Path(self.cache).expanduser() if self.cache else user_cache_path("lit_hallu")
 
 
 _SCORABLE = ("popev2", "pope", "chair", "object_halbench", "mme", "rope", "mmhal", "llava_bench", "judged")
-CHOICES = {
+CHOICES: dict[str, Sequence[str | None]] = {
     "benchmark": (None, *_SCORABLE),
     "benchmarks": (*_SCORABLE, "verification"),
     "pope.samplers": ("random", "popular", "adversarial"),
@@ -251,7 +295,9 @@ CHOICES = {
     "model.dtype": ("auto", "float32", "bfloat16", "float16"),
     "model.quantize": (None, "nf4", "int8"),
     "probe.train_on": ("untouched", "pairs"),
-    "decoder": ("greedy", "sample", "best_of_n", "filter_aggregate"),
+    "decoder": recipes.names("decoder"),
+    "method": recipes.names("method"),
+    "decoding.blank": ("none", "unk", "both"),
     "extract.mode": ("predefined", "offline", "online"),
     **dict.fromkeys(("verify.method", "verify.compare"), ("combined", "question", "lpfv", "token", "clip")),
     "aggregate.method": ("merge", "text", "image"),
@@ -260,18 +306,26 @@ CHOICES = {
 }
 
 _COUNTS = """model.batch_size model.batch_tokens model.concurrency data.max_train data.max_val data.forget_samples
-    data.max_answer_tokens caption.max_new_tokens popev2.max_new_tokens unlearn.batch_size unlearn.chunk_tokens
+    data.max_answer_tokens popev2.max_new_tokens unlearn.batch_size unlearn.chunk_tokens
     guard.max_images trainer.max_epochs probe.min_train probe.max_train probe.min_test probe.shuffles
     sample.n sample.top_k extract.captions extract.words sweep.n pope.max_new_tokens mme.max_new_tokens
-    rope.max_new_tokens judge.concurrency judge.attempts"""
+    rope.max_new_tokens judge.concurrency judge.attempts tune.rank tune.max_samples drift.images
+    decoding.beams decoding.candidates decoding.top_k decoding.patience decoding.pairs"""
 _AMOUNTS = """model.timeout model.retries data.retain_ratio popev2.threshold_pairs unlearn.alpha unlearn.lr seed
     guard.min_length guard.max_empty_rise guard.max_repetition_rise probe.captions sweep.timed_images
-    judge.timeout judge.retries"""
+    judge.timeout judge.retries guard.min_recall tilt.strengths tilt.reward tilt.pairs tune.scale cost_images
+    decoding.alpha decoding.temperature decoding.scale decoding.weight decoding.similarity_weight
+    decoding.likelihood_weight decoding.rollbacks"""
+_SHARES = """unlearn.warmup guard.share probe.max_share verify.keep_true tilt.absent_below tune.first_layer
+    decoding.beta decoding.top_p decoding.first_layer decoding.last_layer decoding.box_threshold"""
 RANGES: dict[str, tuple[float, float]] = {
     **dict.fromkeys(_COUNTS.split(), (1, math.inf)),
     **dict.fromkeys(_AMOUNTS.split(), (0, math.inf)),
-    **dict.fromkeys(("unlearn.warmup", "guard.share", "probe.max_share", "verify.keep_true"), (0, 1)),
+    **dict.fromkeys(_SHARES.split(), (0, 1)),
+    **dict.fromkeys(("tune.noise_step", "decoding.noise_step"), (0, 999)),
+    "decoding.expansion": (0, 0.99),
+    "caption.max_new_tokens": (1, 32768),
     "probe.folds": (2, math.inf),
-    **dict.fromkeys(("probe.penalties", "sample.temperature"), (1e-6, math.inf)),
+    **dict.fromkeys(("probe.penalties", "sample.temperature", "tune.beta"), (1e-6, math.inf)),
     **dict.fromkeys(("verify.threshold", "sweep.thresholds"), (-1, 2.5)),
 }

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 def evaluate(*arguments: str) -> "Results":
     """Takes the command's `key=value` arguments."""
-    config = settings.load(arguments, refuse=["dry_run", "images", "verdicts", "references"])
+    config = settings.load(arguments, refuse=["dry_run", "images", "verdicts", "references", "rows"])
 
     from lit_hallu.benchmarks import pipeline
 

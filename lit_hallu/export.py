@@ -20,11 +20,11 @@ def export(*arguments: str) -> Path:
     if not (config.head and config.out):
         raise UserError("export needs head=FILE and out=DIR.")
 
+    from lit_hallu.backbone.edit_file import open_trained
     from lit_hallu.backbone.export import write_checkpoint
-    from lit_hallu.backbone.head_file import HeadFile
     from lit_hallu.backbone.source import Source
 
-    head, out = HeadFile.named_in(config), Path(config.out).expanduser().resolve()
+    head, out = open_trained(config), Path(config.out).expanduser().resolve()
     assert head
     write_checkpoint(Source(config.model, config.cache_folder), head, out)
     return out

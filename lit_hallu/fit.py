@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 def fit(*arguments: str) -> "Results | Plan":
     """Takes the command's `key=value` arguments."""
-    config = settings.load(arguments, refuse=["head", "decoder", "images", "verdicts", "references"])
+    config = settings.load(arguments, refuse=["head", "decoder", "images", "verdicts", "references", "rows"])
 
     # torch takes seconds to import, so a mistyped key is answered first.
     from lit_hallu.unlearning import pipeline, plan, training

@@ -17,7 +17,7 @@ from lit_hallu.settings import dump, flatten
 
 # Where and how fast a run goes, which may change when it resumes.
 _FREE = re.compile(
-    r"recipe|out|cache|strategy|unlearn\.chunk_tokens|(model|judge)\.(batch_size|batch_tokens|concurrency|timeout|retries)"
+    r"recipe|out|cache|cost_images|rows(\..*)?|strategy|unlearn\.chunk_tokens|(model|judge)\.(batch_size|batch_tokens|concurrency|timeout|retries)"
     r"|trainer\.(devices|num_nodes|accelerator|enable_\w+|log_every_n_steps)"
 )
 

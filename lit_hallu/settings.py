@@ -1,9 +1,11 @@
 """From `key=value` arguments and a recipe to a checked `Config`."""
 
+import ast
 import difflib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -21,9 +23,9 @@ from lit_hallu.errors import UserError
 from lit_hallu.files import read_text
 
 # These take any keys below them, and pass them on.
-_OPEN = ("trainer", "model.processor")
+_OPEN = ("trainer", "model.processor", "decoding", "rows")
 # A comma may be part of a path, so it separates these only inside brackets.
-_PATH_LISTS = ("data.instructions", "data.exclude", "runs")
+_PATH_LISTS = ("data.instructions", "data.preferences", "data.exclude", "runs")
 
 
 def flatten(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -65,9 +67,57 @@ def _recipe(name: str) -> dict[str, Any]:
     return tree
 
 
+def _overlay(group: str, name: Any) -> dict[str, Any]:
+    """A model's, method's or decoder's own defaults."""
+    if name not in recipes.names(group):
+        raise UserError(f"{group}={name}: choose from {', '.join(recipes.names(group))}.")
+    return yaml.safe_load(read_text(recipes.FOLDER / group / f"{name}.yaml")) or {}
+
+
+def _layers(tree: dict[str, Any], given: dict[str, str]) -> list[dict[str, Any]]:
+    """The recipe lies above the defaults of the method and decoder that it names, and below those of any other."""
+    named = dict(flatten(tree)) | given
+    unlabelled = named.get("data.images") not in (None, "null")
+    below: list[dict[str, Any]] = []
+    above: list[dict[str, Any]] = []
+    for group in ("method", "decoder"):
+        usual = tree.get(group, _DEFAULTS[group])
+        name = named.get(group, "tilt" if unlabelled and group == "method" else usual)
+        (below if name == usual else above).append(_overlay(group, name) | {group: name})
+        if group == "decoder" and name != usual:
+            tree = tree | {"decoding": {}}
+    if unlabelled and not named.get("data.root") and not named.get("data.demo"):
+        below.append({"benchmarks": []})
+    return [*below, tree, *above]
+
+
+def _check_decoding(config: Config) -> None:
+    defaults = _overlay("decoder", config.decoder).get("decoding", {})
+    for key, value in config.decoding.items():
+        if key not in defaults:
+            known = f"decoder={config.decoder} has {', '.join(defaults) or 'none'}"
+            raise UserError(f"Unknown setting decoding.{key}: {known}.")
+        kind = type(defaults[key])
+        if type(value) is not kind and (kind, type(value)) != (float, int):
+            raise UserError(f"decoding.{key}={value}: it must be of type {kind.__name__}.")
+        config.decoding[key] = kind(value)
+
+
+def _check_trainer(config: Config) -> None:
+    """Read from Lightning's source, since importing it takes seconds."""
+    if unusual := config.trainer.keys() - {"max_epochs", "devices", "accelerator"}:
+        source = distribution("lightning").locate_file("lightning/pytorch/trainer/trainer.py")
+        functions = (
+            node for node in ast.walk(ast.parse(read_text(Path(str(source))))) if isinstance(node, ast.FunctionDef)
+        )
+        known = {argument.arg for node in functions if node.name == "__init__" for argument in node.args.kwonlyargs}
+        if unknown := sorted(unusual - known):
+            raise UserError(f"Unknown setting trainer.{unknown[0]}: Lightning's Trainer has no such argument.")
+
+
 def _value(key: str, text: str) -> Any:
     """Text settings are taken as typed, so paths and prompts need no quoting beyond the shell's."""
-    default = _DEFAULTS.get(key, 0)
+    default = "" if key.startswith("rows.") or key.endswith("_model") else _DEFAULTS.get(key, 0)
     if text == "null":
         return None
     if default is None or isinstance(default, str):
@@ -79,7 +129,7 @@ def _value(key: str, text: str) -> Any:
 
 def _check_values(config: Config) -> None:
     for key, value in flatten(asdict(config)):
-        if value == [] and key in ("probe.penalties", "pope.samplers", "rope.splits", "rope.modes"):
+        if value == [] and key in ("tilt.strengths", "probe.penalties", "pope.samplers", "rope.splits", "rope.modes"):
             raise UserError(f"{key} needs at least one value.")
         for item in value if isinstance(value, list) else [value]:
             if key in CHOICES and item not in CHOICES[key]:
@@ -89,6 +139,10 @@ def _check_values(config: Config) -> None:
                 if not (isinstance(item, int | float) and math.isfinite(item) and low <= item <= high):
                     limits = f"at least {low}" if high == math.inf else f"between {low} and {high}"
                     raise UserError(f"{key}={item}: it must be {limits}.")
+    if config.data.images and config.method != "tilt":
+        raise UserError(f"method={config.method} needs annotations. With data.images, use method=tilt.")
+    if config.data.preferences and config.method not in ("hadpo", "povid", "nullu"):
+        raise UserError(f"method={config.method} does not read data.preferences: hadpo, povid and nullu do.")
     if config.strategy == "fsdp" and config.model.quantize:
         raise UserError(
             "strategy=fsdp cannot shard quantised weights. Drop one: strategy=ddp works with model.quantize."
@@ -102,7 +156,7 @@ def _check_values(config: Config) -> None:
 
 
 def load(arguments: Sequence[str], refuse: Sequence[str] = ()) -> Config:
-    """Defaults, then the recipe, then `model=NAME`, then the other arguments.
+    """Defaults, then the recipe, then `model=`, `method=` and `decoder=`, then the other arguments.
 
     `refuse` lists the settings that the command would otherwise ignore against the user's intent.
     """
@@ -116,10 +170,10 @@ def load(arguments: Sequence[str], refuse: Sequence[str] = ()) -> Config:
     if (model := given.pop("model", None)) is not None:
         if model not in recipes.names("model"):
             raise UserError(f"model={model}: choose from {', '.join(recipes.names('model'))}, or set model.name.")
-        tree["model"] = OmegaConf.load(recipes.FOLDER / "model" / f"{model}.yaml")
+        tree["model"] = _overlay("model", model)
     place = f"recipe={given.get('recipe')}"
     try:
-        merged = OmegaConf.merge(OmegaConf.structured(Config), tree)
+        merged = OmegaConf.merge(OmegaConf.structured(Config), *_layers(tree, given))
         for key, text in given.items():
             _check_key(key)
             place = f"{key}={text}"
@@ -129,8 +183,11 @@ def load(arguments: Sequence[str], refuse: Sequence[str] = ()) -> Config:
         full_key = getattr(error, "full_key", None)
         raise UserError(f"{place}: {str(error).splitlines()[0]}" + (f" ({full_key})" if full_key else "")) from None
     assert isinstance(config, Config)
+    _check_decoding(config)
     _check_values(config)
+    _check_trainer(config)
     for key, value in flatten(asdict(config)):
+        key = "rows" if key.startswith("rows.") else key
         if key in refuse and value != _DEFAULTS[key]:
             raise UserError(f"{key} does not apply to this command.")
     return config

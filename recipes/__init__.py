@@ -1,4 +1,4 @@
-"""The shipped recipes, and the model configs under `model/`."""
+"""The shipped recipes, and the defaults of each model, method and decoder."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""List the shipped recipes and models, or copy a recipe out with every setting spelled out.
+"""List the shipped recipes, models, methods and decoders, or copy a recipe out with every setting spelled out.
 
 usage: python -m lit_hallu.recipes [recipe=NAME [out=FILE] [key=value ...]]
 
@@ -20,7 +20,7 @@ from lit_hallu.recipes import names, summary
 def recipes(*arguments: str) -> str:
     if not arguments:
         lines = []
-        for key, group in (("recipe", ""), ("model", "model")):
+        for key, group in (("recipe", ""), ("model", "model"), ("method", "method"), ("decoder", "decoder")):
             lines += [f"{key + '=' + name:<38}{summary(name, group)}" for name in names(group)] + [""]
         return "\n".join(lines).strip()
     config = settings.load(arguments)

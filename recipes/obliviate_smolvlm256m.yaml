@@ -2,6 +2,7 @@
 defaults:
   - model: smolvlm256m
   - _self_
+method: obliviate
 caption:
   max_new_tokens: 128
 data:

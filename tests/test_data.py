@@ -107,7 +107,7 @@ def test_llava_instruct_records_are_sorted_into_captions_and_retain(coco, tmp_pa
 
 def test_every_batch_has_the_set_ratio_and_epochs_differ():
     samples = [Sample(("r",), 1, "f", (0,))] * 10 + [Sample(("r",), 1)] * 40
-    sampler = MixSampler(samples, 10, seed=0)
+    sampler = MixSampler([bool(sample.forget) for sample in samples], 10, seed=0)
     first = list(sampler)
     assert [sum(index < 10 for index in batch) for batch in first] == [2] * 5
     assert sorted(index for batch in first for index in batch) == list(range(50))

@@ -13,7 +13,7 @@ from lit_hallu.data.module import HalluDataModule
 from lit_hallu.errors import UserError
 from lit_hallu.objects.lexicon import BUILTIN, Lexicon
 from lit_hallu.unlearning.mining import mark, mine
-from lit_hallu.unlearning.samples import build_samples
+from lit_hallu.unlearning.samples import plan_samples
 
 
 @pytest.fixture(scope="module", params=["llava", "qwen2_vl"])
@@ -50,7 +50,7 @@ def test_a_character_of_several_tokens_belongs_to_them_all(backbone_of):
 def test_the_mix_has_the_set_sizes(backbone_of, arguments):
     data = HalluDataModule(settings.load([*arguments(), "data.forget_samples=4", "data.retain_ratio=2.5"]))
     backbone = backbone_of("llava")
-    samples, exchanges = build_samples(backbone, data, mine(backbone, data))
+    samples, exchanges = plan_samples(backbone, data, mine(backbone, data))
     assert [bool(sample.forget) for sample in samples] == [True] * 4 + [False] * 10
     assert len({sample.retain for sample in samples}) == 14
     assert all(key in backbone.store for key in exchanges)

@@ -81,6 +81,12 @@ class Chat:
             return self._lead + self._ids(turns, image=False, add_generation_prompt=True)
         return self._ids(turns, add_generation_prompt=True)[cut:]
 
+    def prompt_with_token(self, turns: Sequence[str], token: int) -> list[int]:
+        """The whole prompt, with one token where the image would be."""
+        marks = {self.image_token, self.tokenizer.convert_tokens_to_ids(str(self.processor.image_token))}
+        ids = self._ids(turns, add_generation_prompt=True)
+        return self._lead + [token if found in marks else found for found in ids]
+
     def answer(self, text: str) -> tuple[int, ...]:
         """The ids that the model would generate to say `text` and end its turn."""
         ids = self._ids([*_SAMPLE, text.strip()], continue_final_message=True)
@@ -109,6 +115,18 @@ class Chat:
     @cached_property
     def yes_no(self) -> list[int]:
         return [self.answer("Yes")[0], self.answer("No")[0]]
+
+    @cached_property
+    def vocabulary(self) -> list[str]:
+        """Each token's text in the middle of a reply, with the space before it. Special tokens have none."""
+        lead = self.answer("a")[:-1]
+        texts = self.tokenizer.batch_decode(
+            [[*lead, token] for token in range(len(self.tokenizer))],
+            skip_special_tokens=True,
+            clean_up_tokenization_spaces=False,
+        )
+        start = len(self._decode(lead))
+        return [text[start:] for text in texts]
 
     def _decode(self, tokens: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(tokens), skip_special_tokens=True, clean_up_tokenization_spaces=False))

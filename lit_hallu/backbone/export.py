@@ -1,20 +1,23 @@
-"""A standard checkpoint with a trained head, written one shard at a time."""
+"""A standard checkpoint with a trained head, written one shard at a time; or with a baseline's edit."""
 
 import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 from tqdm import tqdm
 
+from lit_hallu.backbone.edit_file import EditFile
 from lit_hallu.backbone.head_file import TENSOR, HeadFile
-from lit_hallu.backbone.loading import embedding_name, skeleton
+from lit_hallu.backbone.loading import embedding_name, load_model, skeleton
 from lit_hallu.backbone.source import Source
 from lit_hallu.errors import UserError
 from lit_hallu.files import read_json, write_json
+from lit_hallu.ranks import Ranks
 
 _METADATA = {"format": "pt"}
 
@@ -54,24 +57,34 @@ def _write_weights(source: Source, weight: Tensor, folder: Path) -> None:
     write_json(folder / "model.safetensors.index.json", {"metadata": {"total_size": size}, "weight_map": index})
 
 
+def _write_edited(source: Source, edit: EditFile, folder: Path) -> None:
+    """In fp32, since half precision would round a small update away. The whole model is in memory meanwhile."""
+    model = load_model(source, torch.float32, Ranks())
+    edit.apply(model)
+    model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False
+    model.save_pretrained(folder)
+
+
 def write_checkpoint(source: Source, head: HeadFile, out: Path) -> None:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} exists and is not an empty folder. Choose another with out=.")
-    weight = head.weight(source.identity)
+    head.require_base(source.identity)
     out.parent.mkdir(parents=True, exist_ok=True)
-    needed, free = (
-        sum(path.stat().st_size for path in source.weight_files) + weight.nbytes,
-        shutil.disk_usage(out.parent).free,
-    )
+    needed = sum(path.stat().st_size for path in (*source.weight_files, head.path))
+    needed = 4 * skeleton(source).num_parameters() if isinstance(head, EditFile) else needed
+    free = shutil.disk_usage(out.parent).free
     if needed > free:
         raise UserError(f"The export needs {needed / 1e9:.1f} GB, and {out.parent} has {free / 1e9:.1f} GB free.")
     with tempfile.TemporaryDirectory(prefix=".export-", dir=out.parent) as scratch:
         folder = Path(scratch) / "model"
         source.chat.processor.save_pretrained(folder)
-        write_json(folder / "config.json", _untied(read_json(source.folder / "config.json")))
-        if (generation := source.folder / "generation_config.json").exists():
-            shutil.copyfile(generation, folder / generation.name)
-        _write_weights(source, weight, folder)
+        if isinstance(head, EditFile):
+            _write_edited(source, head, folder)
+        else:
+            write_json(folder / "config.json", _untied(read_json(source.folder / "config.json")))
+            if (generation := source.folder / "generation_config.json").exists():
+                shutil.copyfile(generation, folder / generation.name)
+            _write_weights(source, head.weight(source.identity), folder)
         if out.exists():
             out.rmdir()
         folder.rename(out)

@@ -1,7 +1,8 @@
 """The backbone as the rest of the package sees it: every result comes from the cache, and only misses run."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import gc
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import astuple
 from functools import cached_property
 from importlib.metadata import version
@@ -12,10 +13,12 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from lit_hallu.backbone.batch import Row, answer_states, decode
+from lit_hallu.backbone.batch import Row, answer_states
 from lit_hallu.backbone.chat import Chat
+from lit_hallu.backbone.edit_file import EditFile
 from lit_hallu.backbone.encoded import Encoded
 from lit_hallu.backbone.examination import examine
+from lit_hallu.backbone.generation import Written, decode
 from lit_hallu.backbone.head import Head
 from lit_hallu.backbone.head_file import HeadFile
 from lit_hallu.backbone.loading import choose_dtype, load_model
@@ -42,6 +45,9 @@ class Backbone:
         self.source = Source(settings, cache)
         self._cache = cache
         self.dtype = choose_dtype(settings.dtype, self.ranks.device)
+        self._edit: EditFile | None = None
+        self._untouched: Backbone | None = None
+        self._loaded: dict[str, Network] = {}  # shared with edited twins, so that one set of weights is in memory
 
     @property
     def chat(self) -> Chat:
@@ -55,7 +61,9 @@ class Backbone:
     @cached_property
     def _scope(self) -> str:
         numerics = (str(self.dtype), self.settings.quantize, version("transformers"))
-        return digest(_CACHE_FORMAT, self.identity, self.source.settings_key, numerics)
+        return digest(
+            _CACHE_FORMAT, self.identity, self.source.settings_key, numerics, *([self._edit.key] if self._edit else [])
+        )
 
     @cached_property
     def store(self) -> Store:
@@ -64,7 +72,19 @@ class Backbone:
     def with_cache(self, folder: Path) -> "Backbone":
         """The same loaded weights over another cache, for timing."""
         twin = copy.copy(self)
-        twin.network, twin.head, twin.store = self.network, self.head, Store(folder)
+        self.network  # noqa: B018 (loading is not timed)
+        twin.head, twin.store, twin._untouched = self.head, Store(folder), None
+        return twin
+
+    def edited(self, file: EditFile) -> "Backbone":
+        """The model with a changed language model. Only the features of images are the untouched model's."""
+        file.require_base(self.identity)
+        if self.settings.quantize or self.ranks.sharded:
+            raise UserError(
+                f"{file.path} cannot be merged into quantised or sharded weights. Export it, and name the export."
+            )
+        twin = Backbone(self.settings, self._cache, self.ranks)
+        twin.source, twin._edit, twin._untouched, twin._loaded = self.source, file, self, self._loaded
         return twin
 
     def key(self, *parts: Any) -> str:
@@ -79,17 +99,27 @@ class Backbone:
             "quantize": self.settings.quantize,
             "processor": self.settings.processor,
             "settings_files": self.source.settings_key,
-        }
+        } | ({"edit": self._edit.key} if self._edit else {})
 
-    @cached_property
+    @property
     def network(self) -> Network:
-        key = self.key("head")
-        model = load_model(self.source, self.dtype, self.ranks)
-        network = Network(model, self.chat, self.ranks)
-        if not self.ranks.first(lambda: key in self.store):
-            head = examine(self.source, model, network)
-            self.ranks.first(lambda: self.store.__setitem__(key, head.tensors()))
-        return network
+        if self._scope not in self._loaded:
+            self.unload()
+            key, model = self.key("head"), load_model(self.source, self.dtype, self.ranks)
+            if self._edit:
+                self._edit.apply(model)
+            network = Network(model, self.chat, self.ranks)
+            if not self.ranks.first(lambda: key in self.store):
+                head = examine(self.source, model, network)
+                self.ranks.first(lambda: self.store.__setitem__(key, head.tensors()))
+            self._loaded[self._scope] = network
+        return self._loaded[self._scope]
+
+    def unload(self) -> None:
+        """Free the weights. The next cache miss loads them again."""
+        if self._loaded:
+            self._loaded.clear()
+            gc.collect()
 
     @cached_property
     def head(self) -> Head:
@@ -103,10 +133,18 @@ class Backbone:
         weight = file.weight(self.identity)  # refuses another model's head before any weights load
         return self.head.with_weight(weight)
 
+    def changed_by(self, file: HeadFile | None) -> tuple["Backbone", Head | None]:
+        """The backbone and the head with which to run what `fit` wrote."""
+        if isinstance(file, EditFile):
+            return self.edited(file), None
+        return self, self.trained(file) if file else None
+
     def states_key(self, exchange: Exchange) -> str:
         return self.key("states", exchange.prompt.key, exchange.answer)
 
-    def cache_states(self, exchanges: Sequence[Exchange], label: str = "Caching states") -> list[str]:
+    def cache_states(
+        self, exchanges: Sequence[Exchange], label: str = "Caching states", keep_images: bool = False
+    ) -> list[str]:
         """Return the keys under which `store` holds each answer's `tokens` and the `states` that predict them."""
 
         def work(keys: list[str], rows: list[Row]) -> None:
@@ -114,7 +152,7 @@ class Backbone:
                 self._keep_states(key, row.answer, states)
 
         keys = [self.states_key(exchange) for exchange in exchanges]
-        self.fill(dict(zip(keys, exchanges, strict=True)), work, label, keep_images=False)
+        self.fill(dict(zip(keys, exchanges, strict=True)), work, label, keep_images=keep_images)
         return keys
 
     def _keep_states(self, key: str, tokens: Sequence[int], states: Tensor) -> None:
@@ -123,18 +161,26 @@ class Backbone:
         self.store[key] = {"states": states, "tokens": torch.tensor(tokens)}
 
     def generate(
-        self, prompts: Sequence[Prompt], max_new_tokens: int, head: Head | None = None, label: str = "Generating"
+        self,
+        prompts: Sequence[Prompt],
+        max_new_tokens: int,
+        head: Head | None = None,
+        label: str = "Generating",
+        stop: Collection[int] = (),
     ) -> list[Reply]:
-        """The untouched head's greedy replies leave their states in the cache."""
+        """The untouched head's greedy replies leave their states in the cache.
+
+        So do replies that also end at the tokens in `stop`, since a search will score them.
+        """
         untouched = self.head
         chosen = head or untouched
         placed = chosen.to(self.ranks.device)
         yes_no = placed.only(self.chat.yes_no)
+        stops = [digest(sorted(stop))] if stop else []
 
         def key_of(prompt: Prompt, head: Head) -> str:
-            return self.key(
-                "reply", prompt.key, head.key, max_new_tokens, *(astuple(prompt.draw) if prompt.draw else ())
-            )
+            draw = astuple(prompt.draw) if prompt.draw else ()
+            return self.key("reply", prompt.key, head.key, max_new_tokens, *draw, *stops)
 
         def keep(key: str, tokens: Sequence[int], states: Tensor) -> None:
             yes, no = yes_no(states[0])
@@ -150,12 +196,18 @@ class Backbone:
                         keep(key, tokens, states)
 
         def work(keys: list[str], rows: list[Row]) -> None:
-            samplers = [Sampler.of(jobs[key].prompt) for key in keys]
-            decoded = decode(self.network, rows, samplers, placed, max_new_tokens)
-            for key, (tokens, states) in zip(keys, decoded, strict=True):
-                if chosen.key == untouched.key and not jobs[key].prompt.draw:
-                    self._keep_states(self.states_key(Exchange(jobs[key].prompt, tuple(tokens))), tokens, states)
-                keep(key, tokens, states)
+            asked, views = [jobs[key].prompt for key in keys], [[row] for row in rows]
+            samplers = list(map(Sampler.of, asked))
+            written = decode(
+                self.network, views, samplers, lambda s: (placed(s[:, 0]), None), max_new_tokens, stop=stop
+            )
+            for key, prompt, found in zip(keys, asked, written, strict=True):
+                assert found.states is not None
+                if stop or (chosen.key == untouched.key and not prompt.draw):
+                    self._keep_states(
+                        self.states_key(Exchange(prompt, tuple(found.tokens))), found.tokens, found.states
+                    )
+                keep(key, found.tokens, found.states)
 
         keys = [key_of(prompt, chosen) for prompt in prompts]
         jobs = {key: Exchange(prompt, ()) for key, prompt in zip(keys, prompts, strict=True)}
@@ -166,9 +218,33 @@ class Backbone:
         self.fill(jobs, work, label, room=max_new_tokens)
         return [self._reply(self.store[key]) for key in keys]
 
+    def search(
+        self,
+        prompts: Sequence[Prompt],
+        max_new_tokens: int,
+        method: Any,
+        write: Callable[[list[Prompt], list[Row]], list[Written]],
+        label: str,
+        width: int = 1,
+    ) -> list[Reply]:
+        """Replies that `write` makes, with `width` rows for each. `method` is all that they depend on."""
+
+        def work(keys: list[str], rows: list[Row]) -> None:
+            for key, found in zip(keys, write([jobs[key].prompt for key in keys], rows), strict=True):
+                margin = {} if found.margin is None else {"margin": torch.tensor(found.margin)}
+                self.store[key] = {"tokens": torch.tensor(found.tokens), **margin}
+
+        keys = [self.key("search", prompt.key, max_new_tokens, method) for prompt in prompts]
+        jobs = {key: Exchange(prompt, ()) for key, prompt in zip(keys, prompts, strict=True)}
+        self.fill(jobs, work, label, room=max_new_tokens, width=width)
+        return [self._reply(self.store[key]) for key in keys]
+
     def _reply(self, stored: dict[str, Tensor]) -> Reply:
         tokens = tuple(stored["tokens"].tolist())
-        return Reply(self.chat.text(tokens), tokens[-1] not in self.chat.stop_tokens, tokens, float(stored["margin"]))
+        return self.reply(tokens, float(stored["margin"]) if "margin" in stored else None)
+
+    def reply(self, tokens: tuple[int, ...], margin: float | None = None) -> Reply:
+        return Reply(self.chat.text(tokens), tokens[-1] not in self.chat.stop_tokens, tokens, margin)
 
     def fill(
         self,
@@ -177,6 +253,7 @@ class Backbone:
         label: str,
         room: int = 0,
         keep_images: bool = True,
+        width: int = 1,
     ) -> None:
         """Have `work` store the keys that the cache lacks. Ranks share the images out among them."""
         missing = self.ranks.first(lambda: [key for key in jobs if key not in self.store])
@@ -188,42 +265,53 @@ class Backbone:
         mine = list(by_image.values())[self.ranks.rank :: self.ranks.size]
         network = self.network
         with tqdm(total=sum(map(len, mine)), desc=label, leave=False, disable=self.ranks.rank > 0) as progress:
-            for batch in self._batches(mine, room, keep_images):
+            for batch in self._batches(mine, room, keep_images, width):
                 work(list(batch), list(batch.values()))
                 progress.update(len(batch))
         network.finish()
         self.ranks.barrier()
 
-    def _batches(self, groups: list[dict[str, Exchange]], room: int, keep_images: bool) -> Iterator[dict[str, Row]]:
-        context = getattr(self.source.config.get_text_config(), "max_position_embeddings", None)
+    def _batches(
+        self, groups: list[dict[str, Exchange]], room: int, keep_images: bool, width: int
+    ) -> Iterator[dict[str, Row]]:
         batch: dict[str, Row] = {}
-        width = 0
+        longest = 0
         for group in groups:
-            picture = next(iter(group.values())).prompt.picture
-            image = self._encoded(picture, keep_images) if picture else Encoded()
+            image = self.encoded(next(iter(group.values())).prompt.picture, keep_images)
             for place, (key, exchange) in enumerate(group.items()):
-                row = Row(image, self.chat.prompt(exchange.prompt.turns, image.cut), exchange.answer)
+                row = self.row(exchange, image, room)
                 length = len(image.ids) + len(row.prompt) + len(row.answer) + room
-                if context and length > context:
-                    raise UserError(
-                        f"The prompt and answer for {picture.path if picture else 'a text'} take {length} tokens, "
-                        f"{len(image.ids)} of them for the image, but the model's context holds {context}."
-                    )
-                size = len(batch) + (1 if place else len(group))  # an image's rows stay together if they can
+                size = width * (len(batch) + (1 if place else len(group)))  # an image's rows stay together if they can
                 if batch and (
-                    size > self.settings.batch_size or size * max(width, length) > self.settings.batch_tokens
+                    size > self.settings.batch_size or size * max(longest, length) > self.settings.batch_tokens
                 ):
                     yield batch
-                    batch, width = {}, 0
-                batch[key], width = row, max(width, length)
+                    batch, longest = {}, 0
+                batch[key], longest = row, max(longest, length)
         if batch:
             yield batch
 
-    def _encoded(self, picture: Picture, keep: bool) -> Encoded:
-        key = self.key("image", picture.key)
-        if key in self.store:
-            return Encoded.unpack(self.store[key])
-        image = self.network.encode(picture.open())
+    def row(self, exchange: Exchange, image: Encoded, room: int = 0) -> Row:
+        prompt, context = exchange.prompt, self.source.context
+        row = Row(image, [*self.chat.prompt(prompt.turns, image.cut), *prompt.said], exchange.answer, len(prompt.said))
+        length = len(image.ids) + len(row.prompt) + len(row.answer) + max(room - row.said, 0)
+        if context and length > context:
+            raise UserError(
+                f"The prompt and answer for {prompt.picture.path if prompt.picture else 'a text'} take {length} "
+                f"tokens, {len(image.ids)} of them for the image, but the model's context holds {context}."
+            )
+        return row
+
+    def encoded(self, picture: Picture | None, keep: bool = True, network: Network | None = None) -> Encoded:
+        """`network` stands in for ours, so that a model in training need not be loaded twice."""
+        if picture is None:
+            return Encoded()
+        owner = self._untouched or self
+        key = owner.key("image", picture.key)
+        if key in owner.store:
+            return Encoded.unpack(owner.store[key])
+        noise = picture.noise and (picture.noise[0], int(picture.key[:15], 16))
+        image = (network or self.network).encode(picture.open(), noise)
         if keep:
-            self.store[key] = image.pack()
+            owner.store[key] = image.pack()
         return image

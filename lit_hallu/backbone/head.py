@@ -1,12 +1,13 @@
 """The output layer, apart from the model: a function from final states to logits."""
 
-import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+from lit_hallu.backbone.store import tensor_digest
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +39,7 @@ class Head:
 
     @cached_property
     def key(self) -> str:
-        return hashlib.sha256(self.weight.detach().cpu().contiguous().numpy().data).hexdigest()
+        return tensor_digest(self.weight)
 
     def tensors(self) -> dict[str, Tensor]:
         numbers = torch.tensor([self.scale, self.cap or 0.0], dtype=torch.float64)

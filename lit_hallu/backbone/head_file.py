@@ -4,16 +4,16 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save
+from safetensors.torch import load_file
 from torch import Tensor
 
-from lit_hallu.config import Config
+from lit_hallu.backbone.store import write_tensors
 from lit_hallu.data.pictures import Picture
 from lit_hallu.errors import UserError, some
-from lit_hallu.files import schema_of, write_bytes
+from lit_hallu.files import schema_of
 
 FORMAT = 1
 TENSOR = "lm_head.weight"
@@ -27,6 +27,8 @@ def picture_marks(pictures: Iterable[Picture]) -> list[str]:
 
 @dataclass(frozen=True)
 class HeadFile:
+    NAME: ClassVar[str] = "head.safetensors"
+
     path: Path
     model_name: str
     model_revision: str | None
@@ -36,7 +38,10 @@ class HeadFile:
     trained_on: list[str]  # picture_marks
 
     def write(self, weight: Tensor) -> None:
-        metadata = {
+        write_tensors(self.path, {TENSOR: weight}, self._metadata())
+
+    def _metadata(self) -> dict[str, str]:
+        return {
             "format": str(FORMAT),
             "model_name": self.model_name,
             "model_revision": self.model_revision or "",
@@ -45,19 +50,18 @@ class HeadFile:
             "epoch": str(self.epoch),
             "trained_on": json.dumps(self.trained_on),
         }
-        write_bytes(self.path, save({TENSOR: weight.cpu().contiguous()}, metadata))
 
     @classmethod
-    def open(cls, path: Path) -> "HeadFile":
+    def open(cls, path: Path) -> Self:
         """`path` may be the run folder."""
         path = path.expanduser()
-        path = path / "head.safetensors" if path.is_dir() else path
+        path = path / cls.NAME if path.is_dir() else path
         try:
             with safe_open(path, "pt") as file:
                 names, metadata = list(file.keys()), file.metadata() or {}
         except (OSError, SafetensorError) as error:
             raise UserError(f"Cannot read the head {path}: {error}") from None
-        if names != [TENSOR] or "model_weights" not in metadata:
+        if not cls._holds(names, metadata) or "model_weights" not in metadata:
             raise UserError(f"{path} is not a head that lit_hallu wrote.")
         with schema_of(path):
             if int(metadata["format"]) > FORMAT:
@@ -66,21 +70,17 @@ class HeadFile:
             rest = (json.loads(metadata[name]) for name in ("model_processor", "epoch", "trained_on"))
             return cls(path, *model, *rest)
 
-    @classmethod
-    def named_in(cls, config: Config) -> "HeadFile | None":
-        """Opens `head=`. What the user left open in `config.model` is filled in with the head's base model."""
-        if not config.head:
-            return None
-        file, model = cls.open(Path(config.head)), config.model
-        if not model.name:
-            model.name, model.revision = file.model_name, file.model_revision
-        model.processor = file.model_processor | model.processor
-        return file
+    @staticmethod
+    def _holds(names: list[str], metadata: dict[str, str]) -> bool:
+        return names == [TENSOR]
 
-    def weight(self, identity: str) -> Tensor:
-        """Refuses unless `identity` is that of the model that the head was trained on."""
+    def require_base(self, identity: str) -> None:
+        """Refuses unless `identity` is that of the model that was trained."""
         if identity != self.model_weights:
             raise UserError(f"{self.path} belongs to another base model: {self.model_name}, with other weights.")
+
+    def weight(self, identity: str) -> Tensor:
+        self.require_base(identity)
         return load_file(self.path)[TENSOR].float()
 
     def require_unseen(self, pictures: Iterable[Picture]) -> None:

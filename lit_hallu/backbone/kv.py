@@ -34,6 +34,15 @@ class ReservedLayer(DynamicLayer):
         self._show(end)
         return self.keys, self.values
 
+    def rewind(self, count: int) -> None:
+        self._show(self.get_seq_length() - count)
+
+    def copy_rows(self, order: list[int], last: int) -> None:
+        """Give row i the last tokens of row `order[i]`."""
+        end = self.get_seq_length()
+        for buffer in self._buffers:
+            buffer[:, :, end - last : end] = buffer[order, :, end - last : end]
+
     def compact(self, holes: list[int], fillers: list[int], size: int) -> None:
         """Move rows `fillers` into rows `holes` and keep the first `size`, so that few rows are copied."""
         length = self.get_seq_length()

@@ -9,12 +9,11 @@ from torch import Tensor, nn
 
 from lit_hallu.backbone.batch import Batch, Row
 from lit_hallu.backbone.frozen import Backbone
-from lit_hallu.backbone.loading import embedding_name
 from lit_hallu.backbone.messages import Exchange, Prompt
 
 
 class _Pooling:
-    """Sums each layer's states over the image tokens and over the text after them, and takes the last token's.
+    """Sums each layer's states over the image tokens, the text after them and all tokens, and takes the last token's.
 
     The hooks read the input of each block, and of the final norm. That is the residual stream in every family,
     whatever a block returns and whatever the model adds between blocks.
@@ -22,14 +21,14 @@ class _Pooling:
 
     def __init__(self, blocks: Sequence[nn.Module], norm: nn.Module, image_token: int | None) -> None:
         self.blocks, self.norm, self.image_token = blocks, norm, image_token
-        self.sums: list[Tensor] = []  # for each depth (rows, 3, hidden)
+        self.sums: list[Tensor] = []  # for each depth (rows, 4, hidden)
 
     @contextmanager
     def __call__(self, ids: Tensor, real: Tensor) -> Iterator[None]:
         image = real & (ids == self.image_token) if self.image_token is not None else torch.zeros_like(real)
         text = real & (image.cumsum(1) == image.sum(1, keepdim=True)) & ~image
         last = real & (real.cumsum(1) == real.sum(1, keepdim=True))
-        masks = torch.stack([image, text, last], 1).float()
+        masks = torch.stack([image, text, last, real], 1).float()
         self.counts = masks.sum(2)
 
         def pool(module: nn.Module, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
@@ -46,20 +45,17 @@ class _Pooling:
 
 def _pool(backbone: Backbone, rows: list[Row]) -> list[dict[str, Tensor]]:
     network = backbone.network
-    language: Any = network.body.get_submodule(embedding_name(network.body).rpartition(".")[0])
-    backbone.source.require(
-        [f"a language model with `{part}`" for part in ("layers", "norm") if not hasattr(language, part)]
-    )
-    prefix = _Pooling(language.layers, language.norm, backbone.chat.image_token)
-    rest = _Pooling(language.layers, language.norm, None)
+    blocks, norm = network.parts("layers", "norm")
+    prefix, rest = _Pooling(blocks, norm, backbone.chat.image_token), _Pooling(blocks, norm, None)
     batch = Batch(network, rows, room=0, watch=prefix)
     batch.feed(batch.rests, rest)
-    own = torch.stack(rest.sums, 1)  # (rows, depth, 3, hidden)
+    own = torch.stack(rest.sums, 1)  # (rows, depth, 4, hidden)
     counts = prefix.counts[batch.prefix_of] + rest.counts
     means = (torch.stack(prefix.sums, 1)[batch.prefix_of] + own) / counts[:, None, :, None]
     return [
         {"image": means[at, :, 0], "text": means[at, :, 1], "last": own[at, :, 2], "lens": rest.normed[at]}
         | ({"encoder": row.image.tensors["encoder"]} if "encoder" in row.image.tensors else {})
+        | ({"sequence": means[at, :, 3]} if row.said else {})
         for at, row in enumerate(rows)
     ]
 
@@ -70,6 +66,7 @@ def cache_layers(backbone: Backbone, prompts: Sequence[Prompt]) -> list[str]:
     `image`, `text`, `last`: (layers + 1, hidden). Row 0 enters the first layer, so `image[0]` is the projector's.
     `lens`: `last` after the model's final norm, ready for a head.
     `encoder`: the mean of the vision encoder's output.
+    `sequence`: the mean over all tokens, if the prompt has a reply in `said`.
     """
 
     def work(keys: list[str], rows: list[Row]) -> None:

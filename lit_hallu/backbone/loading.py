@@ -45,6 +45,10 @@ def embedding_name(model: Any) -> str:
     return str(next(name for name, module in model.named_modules() if module is model.get_input_embeddings()))
 
 
+def language_model(model: Any) -> Any:
+    return model.get_submodule(embedding_name(model).rpartition(".")[0])
+
+
 def _quantization(kind: str, dtype: torch.dtype) -> Any:
     from transformers import BitsAndBytesConfig
 

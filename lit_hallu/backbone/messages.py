@@ -26,14 +26,15 @@ class Prompt:
     text: str
     history: tuple[str, ...] = ()
     draw: Draw | None = None  # None asks for greedy decoding
+    said: tuple[int, ...] = ()  # tokens that the reply starts with; a `Reply` holds only what follows them
 
     @property
     def turns(self) -> tuple[str, ...]:
         return (*self.history, self.text)
 
     @property
-    def key(self) -> tuple[str | None, tuple[str, ...]]:
-        return self.picture.key if self.picture else None, self.turns
+    def key(self) -> tuple[Any, ...]:
+        return self.picture.key if self.picture else None, self.turns, *([self.said] if self.said else [])
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,9 @@ from torch.distributed.fsdp import register_fsdp_forward_method
 
 from lit_hallu.backbone.chat import Chat
 from lit_hallu.backbone.encoded import Encoded
+from lit_hallu.backbone.loading import language_model
+from lit_hallu.backbone.noise import noised
+from lit_hallu.errors import UserError
 from lit_hallu.ranks import Ranks
 
 _DONE, _TEXT, _VISION = range(3)
@@ -30,6 +33,7 @@ class Network:
 
     def __init__(self, model: Any, chat: Chat, ranks: Ranks) -> None:
         self.body = model.base_model
+        self.language = language_model(self.body)
         self.chat = chat
         self.ranks = ranks
         self.device = ranks.device
@@ -42,14 +46,24 @@ class Network:
         if ranks.sharded:
             register_fsdp_forward_method(self.body, "get_image_features")
 
+    def parts(self, *names: str) -> list[Any]:
+        """Modules of the language model, by their usual names."""
+        try:
+            return [self.language.get_submodule(name) for name in names]
+        except AttributeError as error:
+            raise UserError(f"This method needs a language model with {', '.join(names)}: {error}.") from None
+
     def place(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         return {
             name: value.to(self.device, self.dtype if value.is_floating_point() else None)
             for name, value in inputs.items()
         }
 
-    def encode(self, image: Image.Image) -> Encoded:
+    def encode(self, image: Image.Image, noise: tuple[int, int] | None = None) -> Encoded:
+        """`noise` is a diffusion step and a seed."""
         inputs = self.chat.inputs(image)
+        if noise:
+            inputs["pixel_values"] = noised(inputs["pixel_values"], *noise)
         ids = inputs["input_ids"]
         length, cut = self.chat.split(ids[0].tolist())
         self._agree(_VISION)
@@ -65,12 +79,13 @@ class Network:
         }
         return Encoded.of(ids[0, :length].tolist(), cut, output, positions, per_token)
 
+    @torch.no_grad()
     def read(self, positions: Tensor, watch: Watch | None = None, **inputs: Any) -> Tensor:
         """Final states (rows, tokens, hidden). Positions (axes, rows, tokens) are always given, never inferred."""
         self._agree(_TEXT)
         ids = inputs["input_ids"]
         with watch(ids, inputs["attention_mask"][:, -ids.shape[1] :].bool()) if watch else nullcontext():
-            return self._read(positions, **inputs)
+            return self.forward(positions, **inputs)
 
     def finish(self) -> None:
         """Keep the other ranks company until all are done."""
@@ -81,8 +96,8 @@ class Network:
         wanted = {name: value for name, value in inputs.items() if name in self._vision_arguments}
         return self.body.get_image_features(**self.place(wanted), return_dict=True)
 
-    @torch.no_grad()
-    def _read(self, positions: Tensor, **inputs: Any) -> Tensor:
+    def forward(self, positions: Tensor, **inputs: Any) -> Tensor:
+        """`read` for one rank, with gradients for any weights that ask for them."""
         position_ids = positions.expand(3, -1, -1) if self.position_axes == 3 else positions[0]
         output = self.body(**inputs, position_ids=position_ids.to(self.device), use_cache="cache" in inputs)
         return output.last_hidden_state
@@ -97,4 +112,4 @@ class Network:
                 self._see(self.chat.inputs(Image.new("RGB", (64, 64), "white")))
             else:
                 token = torch.tensor([[self.chat.end_token]], device=self.device)
-                self._read(torch.zeros(1, 1, 1, dtype=torch.long), input_ids=token)
+                self.forward(torch.zeros(1, 1, 1, dtype=torch.long), input_ids=token)

@@ -92,6 +92,11 @@ class Source:
         self.require([part for part, absent in missing.items() if absent])
         return config
 
+    @cached_property
+    def context(self) -> int | None:
+        """The most tokens in a sequence."""
+        return getattr(self.config.get_text_config(), "max_position_embeddings", None)
+
     def require(self, missing: list[str]) -> None:
         if missing:
             raise UserError(f"{self.settings.name} cannot be a backbone: it lacks {'; '.join(missing)}. {_SERVE_IT}")

@@ -3,13 +3,23 @@
 With no index to keep, memory does not grow with the cache, and several runs can share it without locks.
 """
 
+import hashlib
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor
 
 from lit_hallu.files import write_bytes
+
+
+def tensor_digest(tensor: Tensor) -> str:
+    return hashlib.sha256(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data).hexdigest()
+
+
+def write_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> None:
+    write_bytes(path, save({name: value.detach().cpu().contiguous() for name, value in tensors.items()}, metadata))
 
 
 class Store:
@@ -31,4 +41,4 @@ class Store:
         return load_file(self.path(key))
 
     def __setitem__(self, key: str, tensors: dict[str, Tensor]) -> None:
-        write_bytes(self.path(key), save({name: value.cpu().contiguous() for name, value in tensors.items()}))
+        write_tensors(self.path(key), tensors)

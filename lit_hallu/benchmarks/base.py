@@ -47,6 +47,9 @@ class Outcome:
         return {key: value for measurement in self.measurements for key, value in measurement.values().items()}
 
 
+Outcomes = dict[str, Outcome]
+
+
 def subset(items: Sequence[Item], config: Config) -> list[Item]:
     """The items of `data.max_val` images."""
     chosen = set(shuffled({item.image for item in items}, str, config.seed, "val")[: config.data.max_val])

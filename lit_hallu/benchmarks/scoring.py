@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-from torch.utils.tensorboard import SummaryWriter
-
 from lit_hallu.backbone.messages import Reply
 from lit_hallu.benchmarks.answer_files import join, read_answers
 from lit_hallu.benchmarks.base import Benchmark
@@ -12,7 +10,7 @@ from lit_hallu.config import Config
 from lit_hallu.errors import UserError
 from lit_hallu.files import digest, schema_of
 from lit_hallu.ranks import Ranks
-from lit_hallu.reporting.board import log_outcomes
+from lit_hallu.reporting.board import publish_outcomes
 from lit_hallu.reporting.results import Results
 from lit_hallu.runs import run_folder
 
@@ -49,7 +47,6 @@ def score_answers(name: str, place: str, config: Config) -> Results:
     before, after = benchmark.compare(earlier, replies) if earlier else (None, benchmark.score(replies))
     with run_folder("score", config, provenance, Ranks()) as folder:
         results = Results.of(folder, {name: after}, {name: before} if before else None, provenance)
-        with SummaryWriter(folder / "tensorboard") as writer:
-            log_outcomes(writer, results.before, results.after)
+        publish_outcomes(folder, {}, results.before, results.after)
         results.write()
     return results

@@ -1,7 +1,6 @@
 """The benchmarks that a run measures."""
 
 import itertools
-import json
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +9,15 @@ from tqdm import tqdm
 from lit_hallu.backbone.frozen import Backbone
 from lit_hallu.backbone.head import Head
 from lit_hallu.backbone.messages import Generator, Reply
-from lit_hallu.benchmarks.base import Benchmark, Outcome
+from lit_hallu.benchmarks.base import Benchmark, Outcomes
 from lit_hallu.benchmarks.judge import JudgedBenchmark
 from lit_hallu.benchmarks.registry import BENCHMARKS
 from lit_hallu.benchmarks.verification import Verification
 from lit_hallu.data.module import HalluDataModule
 from lit_hallu.data.pictures import Picture
+from lit_hallu.decoding.base import Decoder
+from lit_hallu.files import json_line
 
-Outcomes = dict[str, Outcome]
 _BATCHES_PER_WRITE = 4
 
 
@@ -28,6 +28,7 @@ class Suite:
         self.verification = Verification.of(data) if "verification" in names else None
         self._chunk = _BATCHES_PER_WRITE * data.config.model.batch_size * data.ranks.size
         data.obtain(self.pictures)
+        data.scored_pictures += self.pictures
         data.scored |= {
             item.image for each in self.benchmarks.values() for item in each.items if isinstance(item.image, int)
         }
@@ -51,31 +52,37 @@ class Suite:
                 if self.ranks.rank == 0:
                     path.parent.mkdir(exist_ok=True)
                     with path.open("a" if replies else "w", encoding="utf-8") as file:
-                        file.writelines(
-                            f"{json.dumps(item.row(reply), ensure_ascii=False)}\n"
-                            for item, reply in zip(chunk, found, strict=True)
-                        )
+                        file.writelines(json_line(item.row(reply)) for item, reply in zip(chunk, found, strict=True))
                 replies += found
                 progress.update(len(chunk))
         return replies
 
     def run(
-        self, folder: Path, model: Generator, head: Head | None = None, decoder: Generator | None = None
+        self,
+        folder: Path,
+        plain: Generator,
+        head: Head | None = None,
+        changed: Generator | None = None,
+        decoder: Decoder | None = None,
     ) -> tuple[Outcomes | None, Outcomes]:
-        """Given a head or a decoder of captions, the plain model's outcomes come first."""
+        """Given a head, a changed model or a decoder, the plain model's outcomes come first."""
+        changed, answers = changed or plain, folder / "answers"
+        replies = {
+            name: self._ask(benchmark, plain, None, answers / f"{name}.baseline.partial")
+            for name, benchmark in self.benchmarks.items()
+        }
+        verified = {}
+        if self.verification and isinstance(plain, Backbone):
+            verified["verification"] = self.verification.run(plain)
+        if not (head or decoder or changed is not plain):
+            return None, {name: self.benchmarks[name].score(found) for name, found in replies.items()} | verified
         before: Outcomes = {}
         after: Outcomes = {}
         for name, benchmark in self.benchmarks.items():
-            plain = self._ask(benchmark, model, None, folder / "answers" / f"{name}.baseline.partial")
-            if head or decoder:
-                writer = decoder if decoder and benchmark.captions else model
-                changed = self._ask(benchmark, writer, head, folder / "answers" / f"{name}.partial")
-                before[name], after[name] = benchmark.compare(plain, changed)
-            else:
-                after[name] = benchmark.score(plain)
-        if self.verification and isinstance(model, Backbone):
-            before["verification"] = after["verification"] = self.verification.run(model)
-        return before if head or decoder else None, after
+            writer = decoder if decoder and (benchmark.captions or not decoder.captions_only) else changed
+            found = self._ask(benchmark, writer, head, answers / f"{name}.partial")
+            before[name], after[name] = benchmark.compare(replies[name], found)
+        return before | verified, after | verified
 
     def progress(self, model: Generator, head: Head | None = None) -> Outcomes:
         """For the curves during training. A judge is not paid for these."""

@@ -1,37 +1,17 @@
 """CHAIR by the number of candidates and by the threshold, and the time taken. (Self-Validation, Figures 5-7)"""
 
-import tempfile
-import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from lit_hallu.backbone.head import Head
-from lit_hallu.backbone.messages import Prompt
 from lit_hallu.benchmarks.chair import ChairBenchmark
+from lit_hallu.benchmarks.cost import cold_seconds
 from lit_hallu.config import Config
 from lit_hallu.decoding.base import Decoder
-from lit_hallu.decoding.extraction import Online
 from lit_hallu.decoding.registry import DECODERS
 
 _MEASURES = ("chair_s", "chair_i", "recall", "f1", "length")
-
-
-def _seconds(decoder: Decoder, config: Config, benchmark: ChairBenchmark, head: Head | None, folder: Path) -> float:
-    """For an image, from an empty cache."""
-    ranks = decoder.backbone.ranks
-    prompts = [Prompt(picture, config.caption.prompt) for picture in benchmark.pictures[: config.sweep.timed_images]]
-    with tempfile.TemporaryDirectory(prefix=".timing-", dir=folder) as own:
-        cold = decoder.backbone.with_cache(Path(ranks.first(lambda: own)))
-        extractor = (
-            replace(decoder.extractor, model=cold) if isinstance(decoder.extractor, Online) else decoder.extractor
-        )
-        start = time.perf_counter()
-        DECODERS[config.decoder](cold, config, extractor).generate(
-            prompts, config.caption.max_new_tokens, head, "Timing"
-        )
-        ranks.barrier()
-        return (time.perf_counter() - start) / len(prompts)
 
 
 def sweep(decoder: Decoder, benchmark: ChairBenchmark, head: Head | None, folder: Path) -> list[dict[str, Any]]:
@@ -46,14 +26,13 @@ def sweep(decoder: Decoder, benchmark: ChairBenchmark, head: Head | None, folder
         verify = replace(config.verify, threshold=threshold)
         points.append(("threshold", threshold, replace(config, decoder="filter_aggregate", verify=verify)))
 
-    table = []
+    table, timed = [], min(config.sweep.timed_images, len(benchmark.pictures))
     for varied, value, variant in points:
         outcome = benchmark.run(DECODERS[variant.decoder](decoder.backbone, variant, decoder.extractor), head)
         estimates = outcome.measurements[0].estimates()
         point = {"decoder": variant.decoder, "varied": varied, "setting": value}
         table += [{**point, "measure": measure, **estimates[measure]} for measure in _MEASURES]
         if varied == "n" and config.sweep.n and config.sweep.timed_images:
-            seconds = _seconds(decoder, variant, benchmark, head, folder)
-            timed = min(config.sweep.timed_images, len(benchmark.pictures))
+            seconds = cold_seconds(decoder, variant, benchmark.pictures[:timed], head, folder)
             table.append({**point, "measure": "seconds", "value": seconds, "low": None, "high": None, "n": timed})
     return sorted(table, key=lambda row: row["setting"])

@@ -17,6 +17,8 @@ from lit_hallu.errors import UserError, some
 from lit_hallu.files import read_json, schema_of
 from lit_hallu.objects.lexicon import Lexicon
 
+COCO_NAME = re.compile(r"(?:COCO_[a-z]+\d{4}_)?(\d{12})")
+
 
 @dataclass(frozen=True)
 class Photo:

@@ -59,8 +59,6 @@ def from_captions(photos: Iterable[Photo], prompt: str) -> Corpus:
         references = [Conversation(photo, photo.id, (prompt, caption)) for caption in photo.captions]
         corpus.candidates += [Candidate(prompt, reference) for reference in references[:1]]
         corpus.retain += references
-    if not corpus.retain:
-        raise UserError("The training split has no captions to retain. Add its captions file, or data.instructions.")
     return corpus
 
 
@@ -68,6 +66,10 @@ def _turns(messages: Sequence[Mapping[str, Any]], role: str, text: str, roles: t
     if not messages or [message[role] for message in messages] != list(roles) * (len(messages) // 2):
         raise ValueError(f"turns must alternate between {roles[0]} and {roles[1]}")
     return tuple(message[text].replace("<image>", "").strip() for message in messages)
+
+
+def llava_turns(messages: Sequence[Mapping[str, Any]]) -> tuple[str, ...]:
+    return _turns(messages, "from", "value", ("human", "gpt"))
 
 
 def _conversation(name: object, photos: Mapping[int, Photo], turns: tuple[str, ...]) -> Conversation:
@@ -83,7 +85,7 @@ def from_instructions(paths: Iterable[Path], photos: Mapping[int, Photo]) -> Cor
     for path in paths:
         for number, record in enumerate(read_records(path), 1):
             with schema_of(f"{path}, record {number},"):
-                turns = _turns(record["conversations"], "from", "value", ("human", "gpt"))
+                turns = llava_turns(record["conversations"])
                 conversation = _conversation(record["image"], photos, turns)
             if len(turns) == 2 and _ASKS_FOR_CAPTION.fullmatch(turns[0]):
                 corpus.candidates.append(Candidate(turns[0], conversation))

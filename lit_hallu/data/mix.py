@@ -39,21 +39,21 @@ class Step(NamedTuple):
 class MixSampler(Sampler[list[int]]):
     """Batches in which the two kinds of sample are evenly spread. The order depends on seed and epoch alone."""
 
-    def __init__(self, samples: Sequence[Sample], batch_size: int, seed: int) -> None:
-        self.samples, self.batch_size, self.seed = samples, batch_size, seed
+    def __init__(self, kinds: Sequence[bool], batch_size: int, seed: int) -> None:
+        self.kinds, self.batch_size, self.seed = kinds, batch_size, seed
         self.epoch = 0
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
     def __len__(self) -> int:
-        return math.ceil(len(self.samples) / self.batch_size)
+        return math.ceil(len(self.kinds) / self.batch_size)
 
     def __iter__(self) -> Iterator[list[int]]:
         rng = random.Random(f"{self.seed} {self.epoch}")
         places: dict[int, float] = {}
         for unlearning in (True, False):
-            kind = [index for index, sample in enumerate(self.samples) if bool(sample.forget) == unlearning]
+            kind = [index for index, found in enumerate(self.kinds) if found == unlearning]
             rng.shuffle(kind)
             places |= {index: (place + 0.5) / len(kind) for place, index in enumerate(kind)}
         order = sorted(places, key=places.__getitem__)

@@ -11,15 +11,24 @@ from torch.utils.data import DataLoader
 
 from lit_hallu.config import Config
 from lit_hallu.data import corpus, demo, popev2
-from lit_hallu.data.coco import Photo, Split, download_annotations, find_photos, image_id, read_split, splits_in
+from lit_hallu.data.coco import (
+    COCO_NAME,
+    Photo,
+    Split,
+    download_annotations,
+    find_photos,
+    image_id,
+    read_split,
+    splits_in,
+)
 from lit_hallu.data.counterfactuals import Pair, build_pairs
 from lit_hallu.data.download import locate, obtain
 from lit_hallu.data.mix import Mix, MixSampler, Sample, States, Step
-from lit_hallu.data.pictures import Picture
+from lit_hallu.data.pictures import Picture, find_images
 from lit_hallu.data.subsets import shuffled
 from lit_hallu.data.word_lists import load_lexicon
 from lit_hallu.errors import UserError
-from lit_hallu.files import read_records, schema_of
+from lit_hallu.files import digest, read_records, schema_of
 from lit_hallu.objects.lexicon import Lexicon
 from lit_hallu.ranks import Ranks
 
@@ -36,6 +45,7 @@ class HalluDataModule(LightningDataModule):
         self._mix: Mix | None = None
         self._obtained: set[tuple[Path, tuple[int, int] | None]] = set()
         self.scored: set[int] = set()  # COCO ids that benchmarks add before anything asks for training images
+        self.scored_pictures: list[Picture] = []
 
     def obtain(self, pictures: Iterable[Picture]) -> None:
         """Several parts of a run ask for the same images, and each is decoded once."""
@@ -63,7 +73,7 @@ class HalluDataModule(LightningDataModule):
     def require_bounded(self) -> None:
         """A forgotten data.root must not start a download of all of COCO."""
         data = self.config.data
-        if not (data.root or data.demo or data.max_train or data.forget_samples or data.released):
+        if not (data.root or data.demo or data.max_train or data.forget_samples or data.released or data.images):
             raise UserError("Set data.root to a folder in COCO's layout, or data.max_train to download a part of COCO.")
 
     @property
@@ -100,7 +110,7 @@ class HalluDataModule(LightningDataModule):
 
     @cached_property
     def train_lexicon(self) -> Lexicon:
-        return self._word_list.covering(self.train_split.categories)
+        return self._word_list if self.config.data.images else self._word_list.covering(self.train_split.categories)
 
     @cached_property
     def val_photos(self) -> list[Photo]:
@@ -128,17 +138,34 @@ class HalluDataModule(LightningDataModule):
         return pairs
 
     @cached_property
-    def allowed(self) -> dict[int, Photo]:
-        """The training split without any image that is scored, now or with a larger data.max_val."""
+    def scored_ids(self) -> set[int]:
+        """Of the images that are scored, now or with a larger data.max_val."""
         data = self.config.data
-        self.require_bounded()
-        scored = {photo.id for photo in self.val_photos} if data.train == data.val else set(self.val_split.photos)
-        scored |= self.scored | {pair.image_id for pair in self._official_pairs}
+        scored = self.scored | {pair.image_id for pair in self._official_pairs}
+        if self.config.annotated:
+            scored |= {photo.id for photo in self.val_photos} if data.train == data.val else set(self.val_split.photos)
         for place in data.exclude:
             with schema_of(place):
                 for record in read_records(locate(place, self.config.cache_folder)):
                     scored.add(image_id(record["image_id"] if "image_id" in record else record["image"]))
-        scored |= self._copies_of_scored()
+        return scored
+
+    @cached_property
+    def _scored_files(self) -> set[str]:
+        val = [photo.picture for photo in self.val_photos] if self.config.annotated else []
+        return {Picture(picture.path).key for picture in (*self.scored_pictures, *val)}
+
+    def is_scored(self, picture: Picture) -> bool:
+        """For a file from outside the training split: by its bytes, or by the id in a name like COCO's."""
+        name = COCO_NAME.fullmatch(picture.path.stem)
+        return bool(name and int(name[1]) in self.scored_ids) or picture.key in self._scored_files
+
+    @cached_property
+    def allowed(self) -> dict[int, Photo]:
+        """The training split without any image that is scored."""
+        data = self.config.data
+        self.require_bounded()
+        scored = self.scored_ids | self._copies_of_scored()
         photos = self.train_split.photos
         if left_out := len(photos.keys() & scored):
             log.info("%d images of %s are scored, and so are not trained on.", left_out, data.train)
@@ -174,8 +201,18 @@ class HalluDataModule(LightningDataModule):
 
     @cached_property
     def train_photos(self) -> list[Photo]:
-        """Those with training text, the held-back ones included."""
-        return self.training_subset(self.train_split.photos[number] for number in self._whole_corpus.image_ids)
+        """The held-back ones included. If there is training text, only photos that have some."""
+        if place := self.config.data.images:
+            # A photo's id comes from its bytes, so a copy counts once and cannot lie on both sides of a split.
+            found = {int(picture.key[:12], 16): picture for picture in reversed(find_images(place))}
+            photos = [
+                Photo(number, picture, {}, ()) for number, picture in found.items() if not self.is_scored(picture)
+            ]
+            if len(photos) < len(found):
+                log.info("%d images of %s are scored, and so are not trained on.", len(found) - len(photos), place)
+            return self._first(photos, self.config.data.max_train, "train")
+        ids = self._whole_corpus.image_ids or self.train_split.photos
+        return self.training_subset(self.train_split.photos[number] for number in ids)
 
     @cached_property
     def held_back(self) -> list[Photo]:
@@ -190,12 +227,23 @@ class HalluDataModule(LightningDataModule):
     @cached_property
     def corpus(self) -> corpus.Corpus:
         """In a seeded order, so that any first part is a fair sample."""
+        if not self._whole_corpus.image_ids:
+            raise UserError(
+                "The training split has no captions to retain. Add its captions file, or data.instructions."
+            )
         ids = {photo.id for photo in self.train_photos} - {photo.id for photo in self.held_back}
         self.obtain(photo.picture for photo in self.train_photos if not photo.picture.url)
         part, seed = self._whole_corpus.only(ids), self.config.seed
         return corpus.Corpus(
             shuffled(part.candidates, lambda item: (item.reference.image_id, item.prompt), seed, "candidates"),
             shuffled(part.retain, lambda item: (item.image_id, item.turns), seed, "retain"),
+        )
+
+    def corpus_digest(self) -> str:
+        photos = [(p.id, p.picture.url or p.picture.key, p.boxes, p.captions) for p in self.train_photos]
+        asked = [(item.prompt, item.caption, item.mask, item.reference.turns) for item in self.corpus.candidates]
+        return digest(
+            photos, asked, [(item.image_id, item.turns) for item in self.corpus.retain], self.train_lexicon.key
         )
 
     @cached_property
@@ -212,7 +260,8 @@ class HalluDataModule(LightningDataModule):
     def train_dataloader(self) -> DataLoader[Step]:
         if self._mix is None:
             raise RuntimeError("Call serve() first, with the samples from lit_hallu.unlearning.samples.")
-        sampler = MixSampler(self._mix.samples, self.config.unlearn.batch_size, self.config.seed)
+        kinds = [bool(sample.forget) for sample in self._mix.samples]
+        sampler = MixSampler(kinds, self.config.unlearn.batch_size, self.config.seed)
         return DataLoader(self._mix, sampler=sampler, batch_size=None, pin_memory=self.ranks.device.type == "cuda")
 
     def test_dataloader(self) -> dict[str, DataLoader[Any]]:

@@ -16,8 +16,11 @@ from lit_hallu.decoding.verifiers import VERIFIERS
 class Decoder:
     """Greedy decoding, and the base of the others."""
 
+    captions_only: ClassVar[bool] = True  # False if it also answers questions
+
     def __init__(self, backbone: Backbone, config: Config, extractor: Extractor) -> None:
         self.backbone, self.config, self.extractor = backbone, config, extractor
+        self.options = config.decoding
 
     @property
     def n(self) -> int:
@@ -30,7 +33,7 @@ class Decoder:
         return self.backbone.generate(prompts, max_new_tokens, head, label)
 
     def describe(self) -> dict[str, Any]:
-        return {"decoder": self.config.decoder}
+        return {"decoder": self.config.decoder, **self.options}
 
 
 class Sample(Decoder):
@@ -52,7 +55,7 @@ class SelfValidation(Sample):
     def __init__(self, backbone: Backbone, config: Config, extractor: Extractor) -> None:
         super().__init__(backbone, config, extractor)
         self.verifier = VERIFIERS[config.verify.method](backbone, config.verify)
-        self.threshold = self.verifier.threshold if config.verify.threshold is None else config.verify.threshold
+        self.threshold = self.verifier.threshold
 
     @property
     def n(self) -> int:

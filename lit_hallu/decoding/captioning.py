@@ -1,27 +1,24 @@
 """The caption command from start to finish."""
 
-import glob
 import json
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from lit_hallu.backbone.edit_file import open_trained
 from lit_hallu.backbone.frozen import Backbone
-from lit_hallu.backbone.head_file import HeadFile
 from lit_hallu.backbone.messages import Prompt, Reply
 from lit_hallu.config import Config
 from lit_hallu.data.module import HalluDataModule
-from lit_hallu.data.pictures import Picture, check
+from lit_hallu.data.pictures import check, find_images
 from lit_hallu.decoding.registry import DECODERS, make_extractor, training_captions, word_list
 from lit_hallu.decoding.remarks import remarks
-from lit_hallu.errors import UserError
 from lit_hallu.ranks import Ranks
 from lit_hallu.reporting.report import thumbnail, write_page
 from lit_hallu.runs import run_folder
 
 _IN_REPORT = 100
-_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".heic"}
 
 
 @dataclass(frozen=True)
@@ -41,26 +38,12 @@ class Captions:
         )
 
 
-def find_images(place: str) -> list[Picture]:
-    """A file, a folder with its subfolders, or a glob. A name that exists is never read as a glob."""
-    path = Path(place).expanduser()
-    if path.is_file():
-        return [Picture(path)]
-    pattern = f"{glob.escape(str(path))}/**/*" if path.is_dir() else str(path)
-    found = map(Path, glob.glob(pattern, recursive=True))  # noqa: PTH207 (it takes absolute patterns, and skips hidden files)
-    pictures = [Picture(file) for file in sorted(found) if file.suffix.lower() in _SUFFIXES and file.is_file()]
-    if not pictures:
-        raise UserError(f"images={place} holds no image file.")
-    return pictures
-
-
 def caption_images(config: Config, show: Callable[[Path, Reply], None]) -> Captions:
     pictures = find_images(config.images or "")
     check(pictures)
-    file = HeadFile.named_in(config)
+    file = open_trained(config)
     ranks = Ranks.launch(config.trainer, config.strategy)
-    backbone = Backbone(config.model, config.cache_folder, ranks)
-    head = backbone.trained(file) if file else None
+    backbone, head = Backbone(config.model, config.cache_folder, ranks).changed_by(file)
     prompts, limit = [Prompt(picture, config.caption.prompt) for picture in pictures], config.caption.max_new_tokens
     inputs = {
         "images": [(str(picture.path), picture.key) for picture in pictures],

@@ -10,6 +10,12 @@ from lit_hallu.data.module import HalluDataModule
 from lit_hallu.data.subsets import shuffled
 from lit_hallu.data.word_lists import load_lexicon
 from lit_hallu.decoding.base import Decoder, Sample
+from lit_hallu.decoding.baselines.cgd import Cgd
+from lit_hallu.decoding.baselines.deco import Deco
+from lit_hallu.decoding.baselines.halc import Halc
+from lit_hallu.decoding.baselines.opera import Opera
+from lit_hallu.decoding.baselines.vcd import Vcd
+from lit_hallu.decoding.baselines.vdd import Vdd
 from lit_hallu.decoding.best_of_n import BestOfN
 from lit_hallu.decoding.extraction import Extractor, Listed, Online, build_lexicon, save_lexicon
 from lit_hallu.decoding.filter_aggregate import FilterAggregate
@@ -22,6 +28,12 @@ DECODERS: dict[str, type[Decoder]] = {
     "sample": Sample,
     "best_of_n": BestOfN,
     "filter_aggregate": FilterAggregate,
+    "vcd": Vcd,
+    "vdd": Vdd,
+    "deco": Deco,
+    "opera": Opera,
+    "cgd": Cgd,
+    "halc": Halc,
 }
 
 

@@ -11,8 +11,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from lit_hallu.backbone.clip import Clip
 from lit_hallu.backbone.frozen import Backbone
+from lit_hallu.backbone.matcher import Matcher
 from lit_hallu.backbone.messages import Exchange, Prompt, Reply
 from lit_hallu.config import VerifyConfig
 from lit_hallu.data.pictures import Picture
@@ -35,10 +35,11 @@ class Claim:
 
 
 class Verifier:
-    threshold: ClassVar[float]  # by default, an object at or below this is taken to be absent
+    default_threshold: ClassVar[float]  # an object at or below this is taken to be absent
 
     def __init__(self, backbone: Backbone, settings: VerifyConfig) -> None:
         self.backbone, self.settings = backbone, settings
+        self.threshold = self.default_threshold if settings.threshold is None else settings.threshold
 
     def __call__(self, claims: Sequence[Claim]) -> list[float]:
         """A confidence for each claim; higher means more likely present."""
@@ -71,7 +72,7 @@ def top_k_probability(logits: Tensor, tokens: Tensor, k: int = _TOP_K) -> Tensor
 class Lpfv(Verifier):
     """Language-prior-free verification: the word's probability as the answer to a one-word prompt."""
 
-    threshold = 0.01
+    default_threshold = 0.01
 
     def __call__(self, claims: Sequence[Claim]) -> list[float]:
         head = self.backbone.head.to(self.backbone.ranks.device)
@@ -83,7 +84,7 @@ class Lpfv(Verifier):
 class TokenProbability(Verifier):
     """The probability that the word had where the caption said it."""
 
-    threshold = 0.1
+    default_threshold = 0.1
 
     def __call__(self, claims: Sequence[Claim]) -> list[float]:
         backbone, head = self.backbone, self.backbone.head.to(self.backbone.ranks.device)
@@ -102,7 +103,7 @@ class TokenProbability(Verifier):
 class Question(Verifier):
     """The probability of Yes against No when the model is asked."""
 
-    threshold = 0.5
+    default_threshold = 0.5
 
     def _asking(self, claims: Sequence[Claim], suffix: str = " Answer yes or no.") -> list[Exchange]:
         yes = tuple(self.backbone.chat.yes_no[:1])
@@ -119,7 +120,7 @@ class Question(Verifier):
 class Combined(Question):
     """A logistic regression on three signals. `python -m lit_hallu.calibrate` fits its weights."""
 
-    threshold = 0.9
+    default_threshold = 0.9
 
     def signals(self, claims: Sequence[Claim]) -> dict[str, Tensor]:
         """The Yes/No margin with and without an instruction, and the log-probability of naming the object."""
@@ -147,11 +148,11 @@ class Combined(Question):
 class ClipScore(Verifier):
     """2.5 * max(cosine, 0) between the image and the object's name (Hessel et al., 2021)."""
 
-    threshold = 0.5
+    default_threshold = 0.5
 
     @cached_property
-    def _clip(self) -> Clip:
-        return Clip(self.settings.clip_model, self.backbone.ranks.device)
+    def _clip(self) -> Matcher:
+        return Matcher(self.settings.clip_model, self.backbone.ranks.device)
 
     def __call__(self, claims: Sequence[Claim]) -> list[float]:
         words: dict[Picture | None, list[str]] = {}
@@ -160,11 +161,7 @@ class ClipScore(Verifier):
 
         def score() -> list[float]:
             cosines = {
-                picture: dict(
-                    zip(
-                        found, self._clip.similarities(picture, [f"a photo of a {word}" for word in found]), strict=True
-                    )
-                )
+                picture: dict(zip(found, self._clip(picture, [f"a photo of a {word}" for word in found]), strict=True))
                 for picture, found in words.items()
                 if picture
             }

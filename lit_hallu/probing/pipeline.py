@@ -4,8 +4,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from lit_hallu.backbone.edit_file import open_trained
 from lit_hallu.backbone.frozen import Backbone
-from lit_hallu.backbone.head_file import HeadFile
 from lit_hallu.backbone.layers import cache_layers
 from lit_hallu.backbone.messages import Exchange, Prompt
 from lit_hallu.config import Config
@@ -24,7 +24,7 @@ from lit_hallu.runs import run_folder
 
 
 def diagnose(config: Config) -> Results:
-    file = HeadFile.named_in(config)
+    file = open_trained(config)
     ranks = Ranks.launch(config.trainer, config.strategy)
     backbone, data = Backbone(config.model, config.cache_folder, ranks), HalluDataModule(config, ranks)
     tasks, skipped = build_tasks(data)
@@ -34,10 +34,11 @@ def diagnose(config: Config) -> Results:
     training = [sorted(photo.truth(data.val_lexicon)) for photo in data.training_subset(data.allowed.values())]
     if file:
         file.require_unseen(photo.picture for photo in data.val_photos)
-    heads = {"trained": backbone.trained(file)} if file else {}
+    backbone, head = backbone.changed_by(file)
+    heads = {"trained": head} if head else {}
     provenance: dict[str, Any] = {
         "model": backbone.describe(),
-        "head": heads["trained"].key if file else None,
+        "head": head and head.key,
         "subset": digest([prompt.key for prompt in prompts], [photo.picture.key for photo in photos], truths, training),
     }
 

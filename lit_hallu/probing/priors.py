@@ -5,24 +5,17 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from lit_hallu.backbone.frozen import Backbone
 from lit_hallu.backbone.messages import Exchange
+from lit_hallu.metrics.divergence import jensen_shannon
 from lit_hallu.objects.lexicon import Lexicon
 from lit_hallu.objects.spans import tokens_in
 from lit_hallu.probing.findings import Findings, rows
 from lit_hallu.probing.scoring import means
 
 _BINS = ("0-20%", "20-40%", "40-60%", "60-80%", "80-100%")
-
-
-def jensen_shannon(logits: Tensor, other: Tensor) -> Tensor:
-    """In nats, so between 0 and ln 2. Nothing is added to the probabilities, which would shrink it."""
-    p, q = logits.softmax(-1), other.softmax(-1)
-    entropies = [torch.special.entr(each).sum(-1) for each in ((p + q) / 2, p, q)]
-    return (entropies[0] - (entropies[1] + entropies[2]) / 2).clamp(min=0)
 
 
 def _words(

@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch.utils.tensorboard import SummaryWriter
 
-from lit_hallu.benchmarks.base import Benchmark, Outcome
+from lit_hallu.benchmarks.base import Benchmark, Outcomes
 
 _SAMPLES = 4
 _THUMBNAIL = (384, 384)
 
 
-def log_scores(writer: Any, outcomes: Mapping[str, Outcome], step: int) -> None:
+def log_scores(writer: Any, outcomes: Outcomes, step: int) -> None:
     for name, outcome in outcomes.items():
         for key, value in outcome.values().items():
             if not math.isnan(value):
@@ -24,10 +26,12 @@ def log_scores(writer: Any, outcomes: Mapping[str, Outcome], step: int) -> None:
     writer.flush()
 
 
-def log_outcomes(writer: Any, *sides: Mapping[str, Outcome] | None) -> None:
+def publish_outcomes(folder: Path, benchmarks: Mapping[str, Benchmark], *sides: Outcomes | None) -> None:
     """Before, if there is one, and after."""
-    for step, outcomes in enumerate(filter(None, sides)):
-        log_scores(writer, outcomes, step)
+    with SummaryWriter(folder / "tensorboard") as writer:
+        log_pictures(writer, benchmarks)
+        for step, outcomes in enumerate(filter(None, sides)):
+            log_scores(writer, outcomes, step)
 
 
 def log_pictures(writer: Any, benchmarks: Mapping[str, Benchmark]) -> None:

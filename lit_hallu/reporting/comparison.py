@@ -27,7 +27,7 @@ class Comparison:
 
     def markdown(self) -> str:
         rows = [
-            [re.sub(r"([\\|*`<\]])", r"\\\1", cell) if at == 0 else cell for cell in row]
+            [re.sub(r"([\\|*`<\]])", r"\\\1", cell) if 0 in (at, column) else cell for column, cell in enumerate(row)]
             for at, row in enumerate(self.rows)
         ]
         rows.insert(1, ["---"] + ["--:"] * (len(rows[0]) - 1))
@@ -39,6 +39,11 @@ class Comparison:
         )
         opening = r"\begin{tabular}{l" + "r" * (len(self.rows[0]) - 1) + "}"
         return "\n".join([opening, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}", ""])
+
+    def write(self, caption: str) -> None:
+        write_page(self.folder / "report.html", "comparison.html", title="Comparison", rows=self.rows, caption=caption)
+        write_bytes(self.folder / "table.md", self.markdown().encode())
+        write_bytes(self.folder / "table.tex", self.latex().encode())
 
     def __str__(self) -> str:
         return f"{self.markdown()}\nRun folder: {self.folder}"
@@ -82,7 +87,5 @@ def compare_runs(config: Config) -> Comparison:
         )
     with run_folder("compare", config, {"results": results}, Ranks()) as folder:
         comparison = Comparison(folder, [list(row) for row in zip(*columns, strict=True)])
-        write_page(folder / "report.html", "comparison.html", title="Comparison", rows=comparison.rows)
-        write_bytes(folder / "table.md", comparison.markdown().encode())
-        write_bytes(folder / "table.tex", comparison.latex().encode())
+        comparison.write("Each change is from the first run, with its paired 95% interval.")
     return comparison

@@ -26,6 +26,13 @@ def interval(key: str, estimate: Estimate | None, sign: str = "") -> str:
     return f"{estimate['value']:{style}} [{estimate['low']:{style}}, {estimate['high']:{style}}]"
 
 
+def aligned(columns: dict[str, list[str]]) -> list[str]:
+    """The lines of a table for the terminal."""
+    widths = [max(map(len, [name, *cells])) for name, cells in columns.items()]
+    rows = [list(columns), *zip(*columns.values(), strict=True)]
+    return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+
+
 def in_words(key: str, change: Estimate | None) -> str:
     """
     >>> [in_words("chair/chair_i", Estimate(value=-2, low=-3, high=high, n=300)) for high in (-1, 0.5)]

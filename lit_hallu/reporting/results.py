@@ -11,16 +11,15 @@ from safetensors.torch import save
 from torch import Tensor
 
 from lit_hallu import __version__
-from lit_hallu.benchmarks.base import Outcome
+from lit_hallu.benchmarks.base import Outcomes
 from lit_hallu.files import digest, write_bytes, write_json, write_records
 from lit_hallu.metrics.intervals import Estimate, estimate
 from lit_hallu.reporting import report
-from lit_hallu.reporting.numbers import interval, number
+from lit_hallu.reporting.numbers import aligned, interval, number
 
 FORMAT = 1
 DRAWS_FILE = "draws.safetensors"
 
-Outcomes = Mapping[str, Outcome]
 Scores = dict[str, Estimate]
 
 
@@ -61,6 +60,7 @@ class Results:
     baseline: Scores = field(default_factory=dict)
     change: Scores = field(default_factory=dict)
     controls: dict[str, Scores] = field(default_factory=dict)
+    drift: dict[str, dict[str, float]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     before: Outcomes = field(default_factory=dict, repr=False)
     after: Outcomes = field(default_factory=dict, repr=False)
@@ -73,17 +73,9 @@ class Results:
         notes += [
             f"Baseline: {note}" for outcome in (before or {}).values() for note in outcome.notes if note not in notes
         ]
-        changes = {"baseline": scores(earlier), "change": scores(draws, earlier)}
+        changes = scores(earlier), scores(draws, earlier)
         return cls(
-            folder,
-            scores(draws),
-            provenance,
-            **changes,
-            controls={},
-            notes=notes,
-            before=before or {},
-            after=after,
-            draws=draws,
+            folder, scores(draws), provenance, *changes, notes=notes, before=before or {}, after=after, draws=draws
         )
 
     def write(self) -> None:
@@ -100,7 +92,9 @@ class Results:
             )
         packages = {name: version(name) for name in ("torch", "transformers", "lightning")}
         versions = {"lit_hallu": __version__, "python": platform.python_version(), **packages}
-        sections = {name: getattr(self, name) for name in ("metrics", "baseline", "change", "controls", "notes")}
+        sections = {
+            name: getattr(self, name) for name in ("metrics", "baseline", "change", "controls", "drift", "notes")
+        }
         content = {"format": FORMAT, **sections, "provenance": {"versions": versions, **self.provenance}}
         report.write(self.folder, content, self.before, self.after)
         write_json(self.folder / "results.json", content)
@@ -118,7 +112,9 @@ class Results:
             for name, found in self.controls.items()
         }
         columns = {"": list(self.metrics), **columns, "images": [str(found["n"]) for found in self.metrics.values()]}
-        widths = [max(map(len, [name, *cells])) for name, cells in columns.items()]
-        rows = [list(columns), *zip(*columns.values(), strict=True)] if self.metrics else []
-        lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+        lines = aligned(columns) if self.metrics else []
+        if self.drift:
+            measures = next(iter(self.drift.values()))
+            cells = {name: [f"{found[name]:.3g}" for found in self.drift.values()] for name in measures}
+            lines += ["", *aligned({"drift on other prompts": list(self.drift), **cells})]
         return "\n".join(["", *lines, "", *self.notes, f"Run folder: {self.folder}"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from lit_hallu.backbone.chat import Chat
@@ -10,6 +11,7 @@ from lit_hallu.backbone.messages import Exchange, Prompt
 from lit_hallu.data.corpus import Candidate
 from lit_hallu.data.module import HalluDataModule
 from lit_hallu.errors import UserError
+from lit_hallu.files import write_records
 from lit_hallu.objects.lexicon import Lexicon
 from lit_hallu.objects.spans import forget_spans, tokens_in
 
@@ -86,6 +88,12 @@ def _mine_round(candidates: Sequence[Candidate], backbone: Backbone, data: Hallu
     return given + [
         mark(item, reply.tokens, backbone.chat, data.train_lexicon) for item, reply in zip(asked, replies, strict=True)
     ]
+
+
+def mine_into(folder: Path, backbone: Backbone, data: HalluDataModule) -> list[Mined]:
+    mined = mine(backbone, data)
+    backbone.ranks.first(lambda: write_records(folder / "mined.jsonl", (item.record() for item in mined)))
+    return mined
 
 
 def mine(backbone: Backbone, data: HalluDataModule) -> list[Mined]:

@@ -24,6 +24,13 @@ def warmup_cosine(optimizer: torch.optim.Optimizer, warmup_share: float, total: 
     return torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
 
 
+def adamw(module: LightningModule, settings: UnlearnConfig) -> dict[str, Any]:
+    """AdamW without decay, a linear warm-up and a cosine to zero, as in the authors' settings."""
+    optimizer = torch.optim.AdamW(module.parameters(), lr=settings.lr, weight_decay=0.0, fused=True)
+    schedule = warmup_cosine(optimizer, settings.warmup, int(module.trainer.estimated_stepping_batches))
+    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+
 class Obliviate(LightningModule):
     """L = L_AR + alpha * L_DB, with L_AR = mean -ln p over retain tokens and L_DB = mean ln p over forget tokens."""
 
@@ -52,7 +59,4 @@ class Obliviate(LightningModule):
         return loss * self.trainer.world_size  # the ranks' gradients are averaged, and we want their sum
 
     def configure_optimizers(self) -> Any:
-        """AdamW without decay, a linear warm-up and a cosine to zero, as in the authors' settings."""
-        optimizer = torch.optim.AdamW(self.parameters(), lr=self.settings.lr, weight_decay=0.0, fused=True)
-        schedule = warmup_cosine(optimizer, self.settings.warmup, int(self.trainer.estimated_stepping_batches))
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+        return adamw(self, self.settings)

@@ -31,7 +31,11 @@ class Workload:
     def of(cls, config: Config, data: HalluDataModule | None) -> "Workload":
         wanted, scored = config.data.forget_samples, config.data.max_val or _ASSUMED_IMAGES
         enough = round(wanted / _HALLUCINATING) if wanted else None
-        if data is None:
+        if config.method == "tilt":
+            mined, held_back = len(data.train_photos) if data else config.data.max_train or _ASSUMED_IMAGES, 0
+            scored = len(data.val_photos) if data and config.annotated else scored
+            answer_tokens = 0.0
+        elif data is None:
             mined, held_back = enough or config.data.max_train or _ASSUMED_IMAGES, config.guard.max_images
             answer_tokens = float(_ASSUMED_ANSWER_TOKENS)
         else:
@@ -42,7 +46,9 @@ class Workload:
         questions = controls = 0
         if "popev2" in config.benchmarks:
             questions = sum(len(pair.pictures) for pair in data.pairs) if data else 2 * scored
-            controls = len(data.train_pairs) if data else config.popev2.threshold_pairs
+            controls = len(data.train_pairs) if data and not config.data.images else config.popev2.threshold_pairs
+        if config.method == "tilt" and not config.data.images:
+            controls += 2 * min(config.tilt.pairs, mined)
         shared = (
             len(data.pairs) if data and questions and config.source_of(config.popev2.source) == "built" else 0
         )  # CHAIR's photos too
@@ -100,6 +106,8 @@ def estimate(config: Config, sizes: Sizes, work: Workload, dtype: torch.dtype, r
 
 def dry_run(config: Config) -> Plan:
     """Reads data only if it is on this machine."""
+    if config.method not in ("obliviate", "tilt"):
+        raise UserError("dry_run plans the methods that train the head alone: obliviate and tilt.")
     options = config.trainer
     on_gpu = options.get("accelerator") in ("gpu", "cuda") or (
         options.get("accelerator") != "cpu" and torch.cuda.is_available()
@@ -114,7 +122,7 @@ def dry_run(config: Config) -> Plan:
     elif not isinstance(devices, int) or devices < 1:
         devices = max(torch.cuda.device_count(), 1)
     sizes = measure(Source(config.model, config.cache_folder), dtype)
-    data = HalluDataModule(config) if config.data.root or config.data.demo else None
+    data = HalluDataModule(config) if config.data.root or config.data.demo or config.data.images else None
     return estimate(config, sizes, Workload.of(config, data), dtype, devices * options.get("num_nodes", 1))
 
 

@@ -1,4 +1,4 @@
-"""Turn mined captions and the retain set into samples whose states are in the cache."""
+"""Turn mined captions and the retain set into samples of answers to retain and tokens to forget."""
 
 import itertools
 import logging
@@ -25,7 +25,7 @@ def _retain_set(data: HalluDataModule, unlearning: Sequence[Mined]) -> list[Conv
     return list(itertools.islice(itertools.cycle(pool), size))
 
 
-def build_samples(
+def plan_samples(
     backbone: Backbone, data: HalluDataModule, mined: Sequence[Mined]
 ) -> tuple[list[Sample], dict[str, Exchange]]:
     """The unlearning samples, then `data.retain_ratio` retain samples for each; and what their keys stand for."""
@@ -53,5 +53,16 @@ def build_samples(
         size = sum(len(exchanges[key].answer) for key in keys)
         forget = (register(item.exchange), item.forget_at) if item else (None, ())
         samples.append(Sample(tuple(keys), size, *forget))
-    backbone.cache_states(list(exchanges.values()))
     return samples, exchanges
+
+
+def mix_sizes(mined: Sequence[Mined], samples: Sequence[Sample]) -> dict[str, int]:
+    unlearning = sum(bool(sample.forget) for sample in samples)
+    log.info("%d of %d captions hallucinate. Training on %d samples.", unlearning, len(mined), len(samples))
+    return {
+        "captions": len(mined),
+        "unlearning_samples": unlearning,
+        "retain_samples": len(samples) - unlearning,
+        "forget_tokens": sum(len(sample.forget_at) for sample in samples),
+        "retain_tokens": sum(sample.retain_tokens for sample in samples),
+    }

@@ -1,14 +1,20 @@
 """The Trainer, set up from `trainer.*`."""
 
-import inspect
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import TQDMProgressBar
+from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.plugins.environments import SLURMEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import DDPStrategy
+from torch.utils.data import DataLoader
 
+from lit_hallu.backbone.frozen import Backbone
+from lit_hallu.callbacks import HeadCheckpoint, TrainingCost
 from lit_hallu.callbacks.checkpoint import AtomicCheckpointIO
+from lit_hallu.config import Config
 from lit_hallu.errors import UserError
 from lit_hallu.ranks import Ranks
 
@@ -27,8 +33,6 @@ def check_options(options: dict[str, Any]) -> None:
     for key in options:
         if key in _OURS:
             raise UserError(f"trainer.{key} cannot be set: {_OURS[key]}.")
-        if key not in inspect.signature(Trainer).parameters:
-            raise UserError(f"Unknown setting trainer.{key}: Lightning's Trainer has no such argument.")
 
 
 def make_trainer(options: dict[str, Any], ranks: Ranks, callbacks: list[Callback], **ours: Any) -> Trainer:
@@ -52,3 +56,25 @@ def make_trainer(options: dict[str, Any], ranks: Ranks, callbacks: list[Callback
         )
     except Exception as error:  # Lightning rejects a value with any of several exception types
         raise UserError(f"trainer: {error}") from None
+
+
+def board_of(folder: Path) -> TensorBoardLogger:
+    return TensorBoardLogger(folder, name="tensorboard", version="", default_hp_metric=False)
+
+
+def train_resumably(
+    module: LightningModule,
+    steps: DataLoader[Any],
+    backbone: Backbone,
+    config: Config,
+    logger: TensorBoardLogger,
+    callbacks: Sequence[Callback] = (),
+) -> dict[str, Any]:
+    """From the last finished epoch in the logger's run folder. Returns the seconds and the peak memory."""
+    folder, cost = Path(logger.save_dir), TrainingCost()
+    checkpoint = HeadCheckpoint(folder / "last.ckpt", backbone.identity)
+    trainer = make_trainer(
+        config.trainer, backbone.ranks, [*callbacks, cost, checkpoint], logger=logger, default_root_dir=folder
+    )
+    trainer.fit(module, steps, ckpt_path=checkpoint.path if backbone.ranks.first(checkpoint.path.exists) else None)
+    return cost.state_dict()

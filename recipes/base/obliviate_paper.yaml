@@ -1,5 +1,6 @@
 # @package _global_
 # The Obliviate paper's data and sizes, and the settings in its authors' release.
+method: obliviate
 data:
   train: train2017
   val: val2017

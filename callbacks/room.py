@@ -1,0 +1,31 @@
+"""Training on cached states needs no backbone, and generating needs no optimiser. They take turns on a GPU."""
+
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, Trainer
+
+from lit_hallu.backbone.frozen import Backbone
+
+
+def _move_optimizers(trainer: Trainer, device: torch.device) -> None:
+    for optimizer in trainer.optimizers:
+        for state in optimizer.state.values():
+            state.update({name: value.to(device) for name, value in state.items()})
+
+
+class MakeRoom(Callback):
+    """The backbone loads again at the next cache miss. Sharded weights are small on each rank, and stay."""
+
+    def __init__(self, backbone: Backbone) -> None:
+        self.backbone = backbone
+
+    def on_train_epoch_start(self, trainer: Trainer, module: Any) -> None:
+        if not self.backbone.ranks.sharded:
+            self.backbone.unload()
+        _move_optimizers(trainer, module.device)
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any, **__: Any) -> None:
+        if trainer.is_last_batch:
+            module.zero_grad()
+            _move_optimizers(trainer, torch.device("cpu"))

@@ -1,0 +1,40 @@
+"""DeCo, dynamic correction decoding (Wang et al., 2025): add the logits of the earlier layer that is surest."""
+
+import torch
+from torch import Tensor
+
+from lit_hallu.backbone.watching import EarlyExits
+from lit_hallu.decoding.baselines.rescoring import Rescoring
+
+
+def depths(layers: int, first: float, last: float) -> range:
+    """
+    >>> depths(32, 0.625, 0.875)
+    range(20, 29)
+    """
+    low, high = sorted(min(round(share * layers), layers - 1) for share in (first, last))
+    return range(low, high + 1)
+
+
+def correct(logits: Tensor, earlier: Tensor, alpha: float, top_k: int, top_p: float) -> tuple[Tensor, Tensor]:
+    """z + alpha m z_l, where m is the highest probability that any earlier layer gives a candidate, and l that layer.
+
+    The candidates are the top k of z, cut to the fewest that hold top_p. `earlier` is (replies, layers, vocabulary).
+    """
+    top = logits.softmax(1).topk(min(top_k, logits.shape[1]))
+    kept = top.values.cumsum(1) - top.values < top_p
+    kept[:, 0] = True
+    chances = earlier.softmax(2).gather(2, top.indices[:, None].expand(-1, earlier.shape[1], -1))
+    sureness, layer = (chances * kept[:, None]).amax(2).max(1)
+    allowed = torch.zeros_like(logits, dtype=torch.bool).scatter_(1, top.indices, kept)
+    return logits + alpha * sureness[:, None] * earlier[range(len(layer)), layer], allowed
+
+
+class Deco(Rescoring):
+    def exits(self) -> EarlyExits:
+        network = self.backbone.network
+        layers = len(network.parts("layers")[0])
+        return EarlyExits(network, depths(layers, self.options["first_layer"], self.options["last_layer"]))
+
+    def score(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        return correct(logits[:, 0], logits[:, 1:], *(self.options[name] for name in ("alpha", "top_k", "top_p")))

@@ -1,0 +1,151 @@
+"""OPERA (Huang et al., 2024): beam search that penalises over-trust in a summary token, and rolls back from it."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from lit_hallu.backbone.batch import Batch, Row
+from lit_hallu.backbone.chat import shared_length
+from lit_hallu.backbone.generation import Written
+from lit_hallu.backbone.head import Head
+from lit_hallu.backbone.messages import Prompt, Reply
+from lit_hallu.backbone.watching import LastAttention
+from lit_hallu.decoding.base import Decoder
+
+_OPENING = 10  # a reply's first tokens are rewarded for attending to the image, and are never rolled back to
+
+
+def over_trust(columns: Tensor, attention: Tensor, scale: float) -> Tensor:
+    """ln PRODUCT_{i >= j} (scale W_ij) for each column j, after one more row of W. Both are over the reply's tokens."""
+    return F.pad(columns, (0, 1)) + (scale * attention).log()
+
+
+def penalty(columns: Tensor) -> Tensor:
+    """1e-7 times the largest product. It is capped, since the product can overflow."""
+    return (columns.amax(-1) + math.log(1e-7)).clamp(max=60).exp()
+
+
+def rollback_place(peaks: Sequence[Sequence[int]], patience: int) -> int | None:
+    """The column that has been the largest most often, if that is the same in all beams, and often enough."""
+    commonest = [Counter(found).most_common(1)[0] for found in peaks]
+    places = {place for place, _ in commonest}
+    stuck = len(places) == 1 and all(count > patience for _, count in commonest)
+    return min(places) if stuck and min(places) >= _OPENING else None
+
+
+@dataclass(frozen=True)
+class Beam:
+    tokens: tuple[int, ...]
+    score: float
+    state: Tensor  # predicts the next token
+    columns: Tensor
+    peaks: tuple[int, ...]  # the largest column at each step
+
+
+class _Search:
+    """For one prompt. Each beam has a row for each of its candidates, so one pass looks ahead for all."""
+
+    def __init__(self, decoder: "Opera", row: Row, head: Head, limit: int, attention: LastAttention) -> None:
+        self.options, self.head, self.limit, self.attention = decoder.options, head, limit, attention
+        network, self.each = decoder.backbone.network, min(self.options["candidates"], len(head.weight))
+        self.stops, self.rows = network.chat.stop_tokens, self.options["beams"] * self.each
+        self.batch = Batch(network, [row] * self.rows, room=limit)
+        state = self.batch.feed(self.batch.rests)[0][-1]
+        self.image = [at for at, token in enumerate(row.image.ids) if token == network.chat.image_token]
+        self.history = [[Beam((), 0.0, state, state.new_zeros(0, dtype=torch.float32), ())]]
+        self.fed: list[tuple[int, ...]] = [()] * self.rows
+        self.banned: dict[tuple[int, ...], set[int]] = {}
+
+    def _place(self, beams: Sequence[Beam]) -> list[Beam]:
+        """Give each beam its rows, by copying them if they exist. Returns each row's beam."""
+        owners = [beams[min(at // self.each, len(beams) - 1)] for at in range(self.rows)]
+        wanted, length = [beam.tokens for beam in owners], len(self.fed[0])
+        same = shared_length([*wanted, *self.fed])
+        if set(wanted) <= set(self.fed):
+            self.batch.copy_rows([self.fed.index(tokens) for tokens in wanted], length - same)
+        else:
+            self.batch.rewind(length - same)
+            if len(wanted[0]) > same:
+                self.batch.feed([tokens[same:] for tokens in wanted])
+        return owners
+
+    def _extend(self, beams: Sequence[Beam]) -> list[Beam]:
+        """Each beam with each of its candidates, the best first."""
+        logits = self.head(torch.stack([beam.state for beam in beams]))
+        for beam, found in zip(beams, logits, strict=True):
+            found[list(self.banned.get(beam.tokens, ()))] = -torch.inf
+        top, used = logits.topk(self.each), len(beams) * self.each
+        owners, tokens = self._place(beams), top.indices.flatten().tolist()
+        tokens += tokens[:1] * (self.rows - used)
+        states = self.batch.feed([[token] for token in tokens])
+        self.fed = [(*beam.tokens, token) for beam, token in zip(owners, tokens, strict=True)]
+        weights, length = F.normalize(self.attention.weights[:used].amax(1), p=1), len(self.fed[0])
+        earlier = torch.stack([beam.columns for beam in owners[:used]])
+        columns = over_trust(earlier, weights[:, -length:], self.options["scale"])
+        change = weights[:, self.image].sum(1) if length <= _OPENING else -penalty(columns)
+        scores = (top.values + self.options["weight"] * change.view_as(top.values)).log_softmax(1).flatten().tolist()
+        found = [
+            Beam(
+                self.fed[at],
+                beam.score + scores[at],
+                states[at][0],
+                columns[at],
+                (*beam.peaks, int(columns[at].argmax())),
+            )
+            for at, beam in enumerate(owners[:used])
+        ]
+        return sorted(found, key=lambda beam: -beam.score)
+
+    def _roll_back(self, place: int, visits: Counter[int]) -> None:
+        """To the beams that end at `place`, and ban what followed. A worn-out place yields to the one before."""
+        while place >= _OPENING and visits[place] >= self.each:
+            place -= 1
+        if place >= _OPENING:
+            visits[place] += 1
+            for beam in self.history[-1]:
+                self.banned.setdefault(beam.tokens[: place + 1], set()).add(beam.tokens[place + 1])
+            del self.history[place + 2 :]
+
+    def run(self) -> Written:
+        """Ends as transformers' beam search does, with a length penalty of 1."""
+        size, ended, visits = self.options["beams"], [], Counter[int]()
+        while len(self.history) <= self.limit:
+            found = self._extend(self.history[-1])
+            ended += [beam for beam in found[:size] if beam.tokens[-1] in self.stops]
+            beams = [beam for beam in found if beam.tokens[-1] not in self.stops][:size]
+            best = sorted((_mean(beam) for beam in ended), reverse=True)
+            if not beams or (len(best) >= size and best[size - 1] >= _mean(beams[0])) or (size == 1 and ended):
+                return Written(list(max(ended, key=_mean).tokens))
+            self.history.append(beams)
+            place = rollback_place([beam.peaks for beam in beams], self.options["patience"])
+            # The budget ends a search that would go back and forth for ever.
+            if place is not None and visits.total() < self.options["rollbacks"]:
+                self._roll_back(place, visits)
+        return Written(list(max([*ended, *self.history[-1]], key=_mean).tokens))
+
+
+def _mean(beam: Beam) -> float:
+    return beam.score / len(beam.tokens)
+
+
+class Opera(Decoder):
+    captions_only = False
+
+    def generate(
+        self, prompts: Sequence[Prompt], max_new_tokens: int, head: Head | None = None, label: str = "Generating"
+    ) -> list[Reply]:
+        backbone, chosen = self.backbone, head or self.backbone.head
+        placed = chosen.to(backbone.ranks.device)
+
+        def write(_: list[Prompt], rows: list[Row]) -> list[Written]:
+            attention = LastAttention(backbone.network)
+            with attention():
+                return [_Search(self, row, placed, max_new_tokens, attention).run() for row in rows]
+
+        method, width = (self.describe(), chosen.key), backbone.settings.batch_size
+        return backbone.search(prompts, max_new_tokens, method, write, label, width)

@@ -1,0 +1,1 @@
+"""Other papers' ways of training or editing the language model."""

@@ -1,0 +1,34 @@
+# For compare: every method on SmolVLM-256M, sized for a CPU; needs data.root
+defaults:
+  - obliviate_smolvlm256m
+  - _self_
+data:
+  max_train: 650
+  max_val: 100
+cost_images: 1
+drift:
+  images: 1
+rows:
+  Greedy: ""
+  Obliviate: method=obliviate
+  Tilt (ours): method=tilt
+  Self-Validation: decoder=filter_aggregate sample.n=5 benchmarks=[chair]
+  # These three have the same data and steps, as in the Obliviate paper's Table 3.
+  Head, 160 samples: method=obliviate data.forget_samples=32 data.retain_ratio=4 unlearn.batch_size=4 benchmarks=[]
+    guard.min_length=0 guard.max_repetition_rise=100
+  Full fine-tuning: method=full data.forget_samples=32 data.retain_ratio=4 unlearn.batch_size=4
+  LoRA: method=lora data.forget_samples=32 data.retain_ratio=4 unlearn.batch_size=4
+  Less-is-More: method=less_is_more tune.max_samples=64 unlearn.batch_size=4
+  Nullu: method=nullu data.forget_samples=32
+  # Eight steps, where the papers take hundreds or thousands, so the rate is higher than theirs.
+  HA-DPO: method=hadpo data.forget_samples=32 unlearn.batch_size=4 unlearn.lr=5e-5
+  POVID: method=povid data.forget_samples=32 unlearn.batch_size=4 unlearn.lr=5e-5
+  Sampling: decoder=sample sample.temperature=1 benchmarks=[chair]
+  VCD: decoder=vcd
+  VDD: decoder=vdd
+  DeCo: decoder=deco
+  OPERA: decoder=opera data.max_val=10
+  CGD: decoder=cgd data.max_val=15 benchmarks=[chair] decoding.match_model=google/siglip-base-patch16-224
+  # OWL-ViT's scores are lower than Grounding DINO's, and 0.1 is its usual threshold.
+  HALC: decoder=halc data.max_val=10 benchmarks=[chair] decoding.match_model=google/siglip-base-patch16-224
+    decoding.detect_model=google/owlvit-base-patch32 decoding.box_threshold=0.1

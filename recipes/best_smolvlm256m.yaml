@@ -1,0 +1,7 @@
+# Our method, tilt, on SmolVLM-256M; needs data.root or data.images
+defaults:
+  - model: smolvlm256m
+  - _self_
+method: tilt
+caption:
+  max_new_tokens: 128

@@ -1,0 +1,1 @@
+# Self-Validation: the sample whose objects are best verified

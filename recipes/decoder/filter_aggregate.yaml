@@ -1,0 +1,1 @@
+# Self-Validation: drop doubtful sentences from several samples, and join the rest

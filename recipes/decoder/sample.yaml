@@ -1,0 +1,1 @@
+# One sample: the control for decoders that sample

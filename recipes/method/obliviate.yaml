@@ -1,0 +1,1 @@
+# Obliviate (Li et al., 2026): unlearn hallucinated spans in lm_head

@@ -1,0 +1,236 @@
+import json
+import math
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+from transformers import AutoModelForImageTextToText
+
+from lit_hallu import settings
+from lit_hallu.backbone.edit_file import EditFile
+from lit_hallu.backbone.frozen import Backbone
+from lit_hallu.backbone.messages import Exchange, Prompt
+from lit_hallu.backbone.trainable import Trainable
+from lit_hallu.data.module import HalluDataModule
+from lit_hallu.errors import UserError
+from lit_hallu.evaluate import evaluate
+from lit_hallu.export import export
+from lit_hallu.fit import fit
+from lit_hallu.objects.lexicon import BUILTIN, Lexicon
+from lit_hallu.unlearning import mining
+from lit_hallu.unlearning.baselines import hadpo, less_is_more, nullu, povid, tuning
+from lit_hallu.unlearning.baselines import pairs as pairs_module
+from lit_hallu.unlearning.registry import METHODS
+from speed import whole_model
+from tests import tiny_data, tiny_models
+
+BASELINES = ("full", "lora", "less_is_more", "nullu", "hadpo", "povid")
+QUICK = ["unlearn.lr=3e-3", "tune.rank=2", "drift.images=1", "data.max_val=2", "trainer.max_epochs=1"]
+
+
+def method_of(*arguments):
+    config = settings.load(arguments)
+    return METHODS[config.method](Backbone(config.model, config.cache_folder), HalluDataModule(config))
+
+
+def logits_of(backbone, exchange):
+    return backbone.head(backbone.store[backbone.cache_states([exchange])[0]]["states"])
+
+
+@pytest.fixture
+def exchange(pictures):
+    return Exchange(Prompt(pictures[0], "Describe it."), (30, 31, 32))
+
+
+@pytest.fixture
+def povid_file(coco, tmp_path):
+    def turns(answer):
+        return [{"from": "human", "value": "<image>\nWhat is here?"}, {"from": "gpt", "value": answer}]
+
+    answers = {"conversations": turns("There is a cat."), "rejected_conversations": turns("a bus and a dog")}
+    names = [f"train2017/{number:012d}.jpg" for number in (1, 2, 3)] + ["val2017/000000000101.jpg"]
+    (tmp_path / "povid.json").write_text(json.dumps([{"id": name, "image": name, **answers} for name in names]))
+    return [f"data.preferences={tmp_path / 'povid.json'}", f"data.preference_images={coco}"]
+
+
+@pytest.mark.parametrize("family", tiny_models.PARTS)
+def test_every_method_changes_every_family(family, arguments, povid_file, exchange, tmp_path):
+    for name in BASELINES:
+        data = povid_file if name in ("nullu", "hadpo", "povid") else ["data.max_train=4", "data.retain_ratio=0"]
+        method = method_of(*arguments(family), *QUICK, *data, f"method={name}")
+        before = logits_of(method.backbone, exchange)
+        after = logits_of(method.backbone.edited(method.train(tmp_path / name, None).file), exchange)
+        assert after.isfinite().all(), name
+        assert (after - before).abs().max() > 1e-3, name
+        assert torch.equal(logits_of(method.backbone, exchange), before), name
+
+
+@pytest.mark.parametrize(("family", "rank"), [("qwen2_vl", None), ("llava", 2)])
+@torch.no_grad()
+def test_an_edit_file_and_its_export_are_the_trained_model(family, rank, backbone_of, exchange, tmp_path):
+    backbone = backbone_of(family)
+    untouched, model = logits_of(backbone, exchange), Trainable(backbone, rank, 2.0, 0)
+    torch.testing.assert_close(model.logits([exchange])[0], untouched, atol=1e-4, rtol=0)
+    for weight in model.weights.values():
+        weight += 0.03 * torch.randn_like(weight)
+    file = EditFile(tmp_path / "edit.safetensors", backbone.settings.name, None, backbone.identity, {}, 1, [])
+    file.write_changes(model.changes())
+    edited, expected = backbone.edited(file), model.logits([exchange])[0]
+    torch.testing.assert_close(logits_of(edited, exchange), expected, atol=1e-3, rtol=0)
+    assert edited.states_key(exchange) != backbone.states_key(exchange)
+    assert not {path.name for path in edited.store.root.rglob("*.*")} & {
+        path.name for path in backbone.store.root.rglob("*.*")
+    }
+
+    plain = AutoModelForImageTextToText.from_pretrained(
+        export(f"head={file.path}", "out=model", "cache=cache"), dtype=torch.float32
+    )
+    found = plain(**whole_model.teacher_forced(backbone.chat, exchange)).logits[0, -3:]
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["lora", "nullu", "hadpo"])
+def test_fit_and_evaluate_agree_and_the_cost_is_reported(name, arguments, povid_file):
+    results = fit(*arguments(), *QUICK, f"method={name}", *(povid_file if name != "lora" else ()))
+    assert results.metrics != results.baseline
+    assert results.provenance["training"]["seconds"] > 0 < results.provenance["training"]["peak_bytes"]
+    again = evaluate(*arguments()[1:], *QUICK, f"head={results.folder}")
+    assert (again.metrics, again.baseline) == (results.metrics, results.baseline)
+    with pytest.raises(UserError, match="trained on images that would be scored"):
+        evaluate(*arguments(), f"head={results.folder}", "data.val=train2017")
+
+
+def test_a_step_follows_the_gradient_of_obliviates_loss_over_the_whole_batch(arguments, tmp_path, monkeypatch):
+    method = method_of(*arguments(), "method=full", "data.max_train=5", "unlearn.batch_size=99", "trainer.max_epochs=1")
+    seen = {}
+    monkeypatch.setattr(
+        tuning._Module,
+        "on_before_optimizer_step",
+        lambda self, _: seen.update({name: weight.grad.clone() for name, weight in self.model.weights.items()}),
+    )
+    method.train(tmp_path, None)
+    samples, model = method.examples(tmp_path)[0], whole_model.load(method.backbone)
+
+    def chances(key):
+        exchange = method.exchanges[key]
+        logits = model(**whole_model.teacher_forced(method.backbone.chat, exchange)).logits[0, -len(exchange.answer) :]
+        return logits.log_softmax(1)[range(len(logits)), exchange.answer]
+
+    retained = torch.cat([chances(sample.retain[0]) for sample in samples])
+    forgotten = torch.cat([chances(sample.forget)[list(sample.forget_at)] for sample in samples if sample.forget])
+    (0.3 * forgotten.mean() - retained.mean()).backward()
+    for name, weight in (*model.model.language_model.named_parameters(), ("lm_head.weight", model.lm_head.weight)):
+        torch.testing.assert_close(seen[name], weight.grad, atol=1e-4, rtol=1e-3)
+
+
+def test_tuning_resumes_to_the_same_weights(arguments, tmp_path, monkeypatch):
+    given = [*arguments(), "method=lora", "data.max_train=5"]
+    expected, step = method_of(*given).train(tmp_path / "whole", None).file, tuning._Module.training_step
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(
+            tuning._Module, "training_step", lambda self, *rest: 1 / (1 - self.current_epoch) * step(self, *rest)
+        )
+        method_of(*given).train(tmp_path / "broken", None)
+    assert method_of(*given).train(tmp_path / "broken", None).file.key == expected.key
+    checkpoint = torch.load(tmp_path / "whole/last.ckpt", weights_only=True)
+    assert len(checkpoint["state_dict"]) == len(load_file(expected.path))
+
+
+def test_less_is_more_hides_the_end_token_until_the_end():
+    logits = torch.tensor([[1.0, 3.0, 4.0]] * 2).log()
+    assert less_is_more.selective_nll(logits, (0, 2), end=2).tolist() == pytest.approx([math.log(4), math.log(2)])
+
+
+def test_the_dpo_loss_and_povids_noisy_answer():
+    assert float(hadpo.dpo_loss(torch.tensor(3.0), torch.tensor(-7.0), 0.1)) == pytest.approx(math.log(1 + 1 / math.e))
+    clean = torch.tensor([[0.7, 0.2, 0.1], [0.5, 0.1, 0.4]]).log()
+    assert float(povid.noisy_log_chance(clean, torch.tensor([[0.0, 1, 0], [0, 0, 1]]))) == pytest.approx(math.log(0.08))
+
+
+@pytest.mark.parametrize("name", ["hadpo", "povid"])
+def test_dpo_starts_at_ln_2_and_then_prefers_the_chosen_answer(name, arguments, povid_file, tmp_path):
+    method = method_of(*arguments(), *QUICK, *povid_file, f"method={name}")
+    pairs, backbone = method.examples(tmp_path)[0], method.backbone
+    assert len(pairs) == 3  # the scored image is left out
+    assert method.loss(Trainable(backbone, 2, 2.0, 0), pairs[0], pairs).item() == pytest.approx(
+        math.log(2) / 3, abs=1e-4
+    )
+
+    def lead(model):
+        chosen, rejected = (
+            tuning.log_chances(logits_of(model, each), each.answer).sum()
+            for each in (pairs[0].chosen, pairs[0].rejected)
+        )
+        return chosen - rejected
+
+    assert lead(backbone.edited(method.train(tmp_path, None).file)) > lead(backbone)
+
+
+@torch.no_grad()
+def test_nullu_equals_its_formula_on_transformers_hidden_states(arguments, povid_file, tmp_path):
+    method = method_of(*arguments(), *povid_file, "method=nullu", "tune.rank=2")
+    trained, backbone = method.train(tmp_path, None), method.backbone
+    assert trained.details["layers"] == [2, 3]
+    model = whole_model.load(backbone)
+
+    def mean(exchange):
+        inputs = whole_model.teacher_forced(backbone.chat, replace(exchange, answer=(*exchange.answer, 0)))
+        return model(**inputs, output_hidden_states=True).hidden_states[3][0].mean(0).numpy()
+
+    directions = np.linalg.svd([mean(pair.rejected) - mean(pair.chosen) for pair in method.pairs(tmp_path)])[2][:2].T
+    before, after = model.model.language_model.layers, backbone.edited(trained.file).network.language.layers
+    expected = (np.eye(64) - directions @ directions.T) @ before[2].mlp.down_proj.weight.numpy()
+    np.testing.assert_allclose(after[2].mlp.down_proj.weight, expected, atol=1e-3)
+    assert torch.equal(after[1].mlp.down_proj.weight, before[1].mlp.down_proj.weight)
+    assert nullu.projection(torch.ones(1, 4), torch.ones(4, 3), 8)[0].shape == (4, 1)
+
+
+def test_built_pairs_drop_the_false_sentences(arguments, tmp_path, monkeypatch):
+    method = method_of(*arguments(), "method=hadpo")
+    chat, candidate = method.backbone.chat, method.data.corpus.candidates[0]
+    true = f"There is a {min(candidate.reference.photo.boxes)}."
+    texts = [f"{true} a horse. Yes", true, "a horse."]
+    mined = [mining.mark(candidate, chat.answer(text)[:-1], chat, method.data.train_lexicon) for text in texts]
+    monkeypatch.setattr(pairs_module, "mine_into", lambda *_: mined)
+    monkeypatch.setattr(method.data, "train_lexicon", Lexicon.read(BUILTIN))
+    (pair,) = method.pairs(tmp_path)
+    assert (chat.text(pair.chosen.answer), chat.text(pair.rejected.answer)) == (f"{true} Yes", texts[0])
+    assert chat.end_token not in pair.chosen.answer
+
+
+def test_hadpos_files_are_read_as_its_authors_do(arguments, coco, tmp_path):
+    (tmp_path / "vg/VG_100K").mkdir(parents=True)
+    for number in (7, 8, 9):
+        tiny_data.noise(5000 + number, (64, 48)).save(tmp_path / f"vg/VG_100K/{number}.jpg")
+    listed = [
+        {"image_id": n, "url": f"http://host/VG_100K/{n}.jpg", "coco_id": 101 if n == 9 else None} for n in (7, 8, 9)
+    ]
+    asked = {"image_id": 8, "question": "A dog?", "chosen": "No", "reject": "Yes", "answer": "no"}
+    files = {
+        "vg/image_data.json": listed,
+        "desc.json": {str(n): {"chosen": ["a cat"], "rejected": ["a bus"]} for n in (7, 9)},
+        "pope.json": [asked | {"correct": False}, asked | {"correct": True}],
+        "odd.json": [asked | {"correct": False, "image_id": 5}],
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_text(json.dumps(content))
+    command = [*arguments(), "method=hadpo", "data.preference_images=vg", "caption.prompt=Say."]
+    found = method_of(*command, "data.preferences=[desc.json,pope.json]").given
+    expected = [("7.jpg", ("Say.",), "a cat", "a bus")] * 2 + [("8.jpg", ("A dog?",), "No", "Yes")]
+    assert sorted((each.picture.path.name, each.turns, each.chosen, each.rejected) for each in found) == expected
+    with pytest.raises(UserError, match=r"odd\.json, record 1,.*lacks its image 5"):
+        method_of(*command, "data.preferences=odd.json")
+    shutil.rmtree(tmp_path / "vg/VG_100K")
+    with pytest.raises(UserError, match=r"7\.jpg is missing"):
+        method_of(*command, "data.preferences=desc.json")
+
+
+def test_what_cannot_work_is_refused_before_any_weights_load(arguments, passes):
+    with pytest.raises(UserError, match="cannot be quantised"):
+        fit(*arguments(), "method=lora", "model.quantize=nf4")
+    with pytest.raises(UserError, match=r"does not read data\.preferences"):
+        fit(*arguments(), "data.preferences=any.json")
+    assert passes == {"encode": 0, "read": 0}
