@@ -27,5 +27,4 @@ class MakeRoom(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any, **__: Any) -> None:
         if trainer.is_last_batch:
-            module.zero_grad()
             _move_optimizers(trainer, torch.device("cpu"))

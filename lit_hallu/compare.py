@@ -36,7 +36,9 @@ def _compare_methods(config: Config) -> "Comparison":
         comparison = Comparison(folder, method_table(results))
         comparison.write(CAPTION)
     if failed := [row.name for row in rows if row.name not in results]:
-        raise UserError(f"These rows failed, for the reasons above: {some(failed, 20)}. {folder} has the others' table.")
+        raise UserError(
+            f"These rows failed, for the reasons above: {some(failed, 20)}. {folder} has the others' table."
+        )
     return comparison
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from lit_hallu.errors import UserError
 
+MAX_TEXT_BYTES = 4 * 10**9  # COCO train2017's instances file has half a gigabyte
 _NOT_SPACE = re.compile(r"\S")
 
 
@@ -27,6 +28,10 @@ def file_digest(path: Path) -> str:
 
 def read_text(path: Path) -> str:
     try:
+        if (size := path.stat().st_size) > MAX_TEXT_BYTES:
+            raise UserError(
+                f"{path} has {size / 1e9:.1f} GB, and the limit for a text file is {MAX_TEXT_BYTES // 10**9} GB."
+            )
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
@@ -83,6 +88,10 @@ def replacing(path: Path) -> Iterator[Path]:
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
         scratch.replace(path)
+    except OSError as error:
+        raise UserError(
+            f"Cannot write {path}: {error.strerror}. Once that is put right, the same command continues."
+        ) from None
     finally:
         scratch.unlink(missing_ok=True)
 

@@ -52,4 +52,6 @@ def plan_rows(config: Config, folder: Path) -> list[MethodRow]:
 def run_row(row: MethodRow) -> bool:
     """Whether it ended well. A finished row costs little, since all that it needs is cached."""
     log.info("\n%s", row.name)
-    return subprocess.run([sys.executable, "-m", f"lit_hallu.{row.command}", *row.arguments], check=False).returncode == 0
+    return (
+        subprocess.run([sys.executable, "-m", f"lit_hallu.{row.command}", *row.arguments], check=False).returncode == 0
+    )

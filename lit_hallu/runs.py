@@ -44,6 +44,8 @@ def _claim(folder: Path, identity: dict[str, Any], config: Config, locks: ExitSt
     earlier = read_json(record)
     if changed := sorted(key for key in earlier.keys() | identity.keys() if earlier.get(key) != identity.get(key)):
         raise UserError(f"{folder} holds a run that differs in {some(changed)}. Choose another folder with out=.")
+    for scratch in (*folder.glob(".*.part"), *folder.glob("answers/.*.part")):  # left by a kill
+        scratch.unlink()
     write_bytes(folder / "config.yaml", dump(config).encode())
 
 

@@ -1,68 +1,62 @@
-"""One training epoch on cached states, against the same epoch through the whole model.
+"""A training epoch on cached states, and a sweep of alpha from a cold cache, against the authors' way."""
 
-usage: python -m speed.epoch recipe=obliviate_smolvlm256m data.root=coco data.forget_samples=8
-"""
-
-import time
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from lit_hallu import cli, settings
+from torch import Tensor
+
 from lit_hallu.backbone.frozen import Backbone
-from lit_hallu.data.mix import MixSampler
+from lit_hallu.backbone.messages import Exchange
+from lit_hallu.config import Config
+from lit_hallu.data.mix import MixSampler, Sample
 from lit_hallu.data.module import HalluDataModule
-from lit_hallu.ranks import Ranks
 from lit_hallu.unlearning.mining import mine
 from lit_hallu.unlearning.module import Obliviate
-from lit_hallu.unlearning.samples import build_samples
+from lit_hallu.unlearning.samples import plan_samples
 from lit_hallu.unlearning.training import make_trainer
 from speed import whole_model
+from speed.bench import cold, prepare
+from speed.ratio import Ratio, timed
 
-TOLERANCE = 0.01
-
-
-@dataclass(frozen=True)
-class Timing:
-    samples: int
-    cached: float
-    whole: float
-    disagreement: float  # the distance between the two heads, over the distance that training moved them
-
-    def __str__(self) -> str:
-        return (
-            f"{self.samples} samples: {self.cached:.2f} s cached, {self.whole:.1f} s through the whole model, "
-            f"{self.whole / self.cached:.0f} times faster. The updates differ by {self.disagreement:.4%}."
-        )
+SIZE = "data.forget_samples=3 data.retain_ratio=4 unlearn.batch_size=16 caption.max_new_tokens=128"
+ALPHAS = (0.02, 0.0, 0.01, 0.05, 0.1)
+TOLERANCE = 0.01  # of the distance between the two heads, over the distance that training moved them
 
 
-def compare(*arguments: str) -> Timing:
-    config = settings.load([*arguments, "model.dtype=float32", "trainer.max_epochs=1"])
-    options: dict[str, Any] = {
-        key: config.trainer[key] for key in ("accelerator", "max_epochs") if key in config.trainer
-    }
-    options |= {"devices": 1, "enable_progress_bar": False}
-    ranks = Ranks.launch(options, "auto")
-    backbone, data = Backbone(config.model, config.cache_folder, ranks), HalluDataModule(config)
-    samples, exchanges = build_samples(backbone, data, mine(backbone, data))
-    data.serve(samples, backbone.store)
+def train_cached(module: Obliviate, data: HalluDataModule, *callbacks: Any) -> tuple[Tensor, float]:
+    """The head after one epoch, and the seconds in `Trainer.fit`."""
+    options = {"accelerator": data.ranks.device.type, "devices": 1, "max_epochs": 1, "enable_progress_bar": False}
+    trainer = make_trainer(options, data.ranks, list(callbacks), logger=False, enable_checkpointing=False)
+    _, seconds = timed(lambda: trainer.fit(module, data.train_dataloader()))
+    return module.head.weight.cpu(), seconds
 
-    module = Obliviate(backbone.head, config.unlearn)
-    trainer = make_trainer(options, ranks, [], logger=False, enable_checkpointing=False)
-    start = time.perf_counter()
-    trainer.fit(module, datamodule=data)
-    cached = time.perf_counter() - start
 
+def train_whole(
+    model: Any, backbone: Backbone, config: Config, samples: Sequence[Sample], exchanges: Mapping[str, Exchange]
+) -> tuple[Tensor, float]:
+    order = MixSampler([bool(sample.forget) for sample in samples], config.unlearn.batch_size, config.seed)
+    batches = [[samples[at] for at in batch] for batch in order]
+    return timed(lambda: whole_model.train(model, backbone.chat, batches, exchanges, config.unlearn))
+
+
+def compare(*arguments: str) -> list[Ratio]:
+    """Mining is the same work on both sides, and is left out."""
+    config, backbone = prepare(SIZE, arguments)
+    data = HalluDataModule(config, backbone.ranks)
+    samples, exchanges = plan_samples(backbone, data, mine(backbone, data))
+    runs = [replace(config, unlearn=replace(config.unlearn, alpha=alpha)) for alpha in ALPHAS]
+    with cold(backbone) as empty:
+        _, caching = timed(lambda: empty.cache_states(list(exchanges.values())))
+        data.serve(samples, empty.store)
+        heads, ours = zip(*(train_cached(Obliviate(backbone.head, run.unlearn), data) for run in runs), strict=True)
     model = whole_model.load(backbone)
-    batches = [[samples[at] for at in batch] for batch in MixSampler(samples, config.unlearn.batch_size, config.seed)]
-    start = time.perf_counter()
-    expected = whole_model.train(model, backbone.chat, batches, exchanges, config.unlearn)
-    whole = time.perf_counter() - start
-
-    disagreement = float((module.head.weight.cpu() - expected).norm() / (expected - backbone.head.weight).norm())
-    if not disagreement < TOLERANCE:
-        raise AssertionError(f"The two updates differ by {disagreement:.2%}.")
-    return Timing(len(samples), cached, whole, disagreement)
-
-
-if __name__ == "__main__":
-    cli.main(compare, __doc__)
+    expected, theirs = zip(*(train_whole(model, backbone, run, samples, exchanges) for run in runs), strict=True)
+    for found, wanted in zip(heads, expected, strict=True):
+        if not (apart := float((found - wanted).norm() / (wanted - backbone.head.weight).norm())) < TOLERANCE:
+            raise AssertionError(f"The two updates differ by {apart:.2%}.")
+    size, count = f"{len(samples)} samples", len(runs)
+    return [
+        Ratio("a training epoch on cached states", "the authors' way", size, sum(ours) / count, sum(theirs) / count),
+        Ratio(f"{count} alphas, cold cache", f"{count} runs the authors' way", size, caching + sum(ours), sum(theirs)),
+    ]

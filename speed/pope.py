@@ -1,58 +1,60 @@
-"""POPE from a cold cache, against a `generate` call for each question.
+"""POPE from a cold cache, against lmms-eval or a batched `generate` loop at its best batch size."""
 
-usage: python -m speed.pope model=smolvlm256m data.root=coco data.max_val=6
-"""
-
+import shutil
+import subprocess
+import sys
 import tempfile
-import time
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from lit_hallu import cli, settings
+import torch
+
 from lit_hallu.backbone.frozen import Backbone
+from lit_hallu.backbone.messages import Prompt
 from lit_hallu.benchmarks.pope import PopeBenchmark
 from lit_hallu.data.module import HalluDataModule
-from lit_hallu.ranks import Ranks
+from lit_hallu.files import read_json, write_json
 from speed import whole_model
+from speed.bench import cold, prepare
+from speed.ratio import Ratio, timed
+
+SIZE = "data.max_val=4"
+BATCH_SIZES = (1, 6, 18)
+
+Runs = dict[int, tuple[list[str], float]]  # by batch size: the answers, and the seconds
 
 
-@dataclass(frozen=True)
-class Timing:
-    images: int
-    questions: int
-    distinct: int
-    ours: float
-    plain: float
-
-    def __str__(self) -> str:
-        return (
-            f"{self.images} images, {self.questions} questions ({self.distinct} distinct): {self.ours:.1f} s, against "
-            f"{self.plain:.1f} s. That is {self.plain / self.ours:.1f} times faster, with the same answers."
-        )
+def _loop(backbone: Backbone, prompts: list[Prompt], limit: int) -> Runs:
+    model, chat = whole_model.load(backbone), backbone.chat
+    runs = {size: timed(partial(whole_model.generate, model, chat, prompts, limit, size)) for size in BATCH_SIZES}
+    return {size: (list(map(chat.text, found)), seconds) for size, (found, seconds) in runs.items()}
 
 
-def compare(*arguments: str) -> Timing:
-    config = settings.load([*arguments, "model.dtype=float32", "trainer.devices=1"])
-    ranks, benchmark = Ranks.launch(config.trainer, "auto"), PopeBenchmark.of(HalluDataModule(config))
-    backbone, items = Backbone(config.model, config.cache_folder, ranks), benchmark.items
-    with tempfile.TemporaryDirectory() as cache:
-        cold = backbone.with_cache(Path(cache))
-        start = time.perf_counter()
-        replies = benchmark.ask(items, cold, None)
-        ours = time.perf_counter() - start
-
-    model = whole_model.load(backbone)
-    start = time.perf_counter()
-    for item, reply in zip(items, replies, strict=True):
-        assert item.picture
-        inputs = backbone.network.place(backbone.chat.inputs(item.picture.open(), [item.prompt]))
-        output = model.generate(**inputs, max_new_tokens=benchmark.max_new_tokens, do_sample=False)
-        if tuple(output[0, inputs["input_ids"].shape[1] :].tolist()) != reply.tokens:
-            raise AssertionError(f"The answers to {item.id} differ.")
-    plain = time.perf_counter() - start
-    distinct = len({(item.image, item.prompt) for item in items})
-    return Timing(len({item.image for item in items}), len(items), distinct, ours, plain)
+def _lmms_eval(python: str, backbone: Backbone, prompts: list[Prompt], limit: int) -> Runs:
+    """It has no option for the processor, so it gets a copy of the model with our settings saved."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        shutil.copytree(backbone.source.weight_files[0].parent, folder / "model")
+        backbone.chat.processor.save_pretrained(folder / "model")
+        questions = [
+            {"file": str(prompt.picture and prompt.picture.path.resolve()), "text": prompt.text} for prompt in prompts
+        ]
+        job = {"questions": questions, "limit": limit, "batch_sizes": BATCH_SIZES, "threads": torch.get_num_threads()}
+        write_json(folder / "job.json", job | {"device": str(backbone.ranks.device)})
+        subprocess.run([python, "-P", Path(__file__).with_name("peer.py"), folder], check=True, stdout=sys.stderr)
+        return {int(size): tuple(run) for size, run in read_json(folder / "runs.json").items()}
 
 
-if __name__ == "__main__":
-    cli.main(compare, __doc__)
+def compare(*arguments: str) -> list[Ratio]:
+    peer = next((each.removeprefix("peer=") for each in arguments if each.startswith("peer=")), None)
+    config, backbone = prepare(SIZE, [each for each in arguments if not each.startswith("peer=")])
+    benchmark = PopeBenchmark.of(HalluDataModule(config))
+    prompts, limit = [Prompt(item.picture, item.prompt) for item in benchmark.items], benchmark.max_new_tokens
+    with cold(backbone) as empty:
+        replies, ours = timed(lambda: empty.generate(prompts, limit))
+    runs = _lmms_eval(peer, backbone, prompts, limit) if peer else _loop(backbone, prompts, limit)
+    best = min(runs, key=lambda size: runs[size][1])
+    if [answer.strip() for answer in runs[best][0]] != [reply.text for reply in replies]:
+        raise AssertionError("The answers differ.")
+    size = f"{len(set(benchmark.pictures))} images, {len(prompts)} questions ({len(set(prompts))} distinct)"
+    return [Ratio("POPE", f"{'lmms-eval' if peer else '`generate`'} in batches of {best}", size, ours, runs[best][1])]

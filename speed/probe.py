@@ -1,70 +1,36 @@
-"""Probing every layer, with a cold cache, against bare forward passes over the same inputs.
-
-usage: python -m speed.probe recipe=probe_smolvlm256m data.root=coco probe.classes=[person] probe.max_train=12 \\
-           probe.min_train=1 probe.min_test=1 data.max_val=12
-"""
-
-import tempfile
-import time
-from dataclasses import dataclass
-from pathlib import Path
+"""Probing every layer, with a cold cache, against bare forward passes over the same inputs."""
 
 import torch
+from torch import Tensor
 
-from lit_hallu import cli, settings
-from lit_hallu.backbone.frozen import Backbone
 from lit_hallu.backbone.layers import cache_layers
+from lit_hallu.backbone.messages import Prompt
 from lit_hallu.data.module import HalluDataModule
 from lit_hallu.probing.probes import fit_probes
 from lit_hallu.probing.tasks import build_tasks
-from lit_hallu.ranks import Ranks
 from speed import whole_model
+from speed.bench import cold, prepare
+from speed.ratio import Ratio, timed
+
+SIZE = "probe.max_train=12 probe.min_train=1 probe.min_test=1 data.max_val=12"
 
 
-@dataclass(frozen=True)
-class Timing:
-    inputs: int
-    bare: float
-    pooling: float
-    fitting: float
-
-    def __str__(self) -> str:
-        return (
-            f"{self.inputs} inputs: {self.bare:.1f} s bare, {self.pooling:.1f} s with hooks and cache, "
-            f"{self.fitting:.1f} s to fit all heads. "
-            f"Probing costs {(self.pooling + self.fitting) / self.bare:.2f} times as much."
-        )
-
-
-def compare(*arguments: str) -> Timing:
+def compare(*arguments: str) -> list[Ratio]:
     """One class only, so that no two inputs share an image."""
-    config = settings.load([*arguments, "model.dtype=float32", "trainer.devices=1"])
-    ranks = Ranks.launch(config.trainer, "auto")
-    task = build_tasks(HalluDataModule(config))[0][0]
-    prompts = [item.prompt for item in (*task.train, *task.test)]
-    with tempfile.TemporaryDirectory() as cache:
-        backbone = Backbone(config.model, Path(cache), ranks)
-        head = backbone.head
-        start = time.perf_counter()
-        keys = cache_layers(backbone, prompts)
-        pooled = time.perf_counter()
-        fit_probes(
-            [task], backbone.store, dict(zip(prompts, keys, strict=True)), config.probe, config.seed, ranks.device
-        )
-        fitted = time.perf_counter()
-        found = head(torch.stack([backbone.store[key]["lens"][-1] for key in keys]))
-
+    config, backbone = prepare(SIZE, arguments)
+    task = max(build_tasks(HalluDataModule(config))[0], key=lambda task: len(task.test))
+    prompts, device = [item.prompt for item in (*task.train, *task.test)], backbone.ranks.device
+    with cold(backbone) as empty:
+        keys, pooling = timed(lambda: dict(zip(prompts, cache_layers(empty, prompts), strict=True)))
+        _, fitting = timed(lambda: fit_probes([task], empty.store, keys, config.probe, config.seed, device))
+        found = backbone.head(torch.stack([empty.store[keys[prompt]]["lens"][-1] for prompt in prompts]))
     model = whole_model.load(backbone)
-    expected, begun = [], time.perf_counter()
-    with torch.no_grad():
-        for prompt in prompts:
-            assert prompt.picture
-            inputs = backbone.network.place(backbone.chat.inputs(prompt.picture.open(), prompt.turns))
-            expected.append(model(**inputs, use_cache=False, logits_to_keep=1).logits[0, 0].cpu())
-    bare = time.perf_counter() - begun
-    torch.testing.assert_close(found, torch.stack(expected), atol=1e-2, rtol=0)
-    return Timing(len(prompts), bare, pooled - start, fitted - pooled)
 
+    @torch.no_grad()
+    def bare(prompt: Prompt) -> Tensor:
+        inputs = backbone.network.place(backbone.chat.inputs(prompt.picture and prompt.picture.open(), prompt.turns))
+        return model(**inputs, use_cache=False, logits_to_keep=1).logits[0, 0].cpu()
 
-if __name__ == "__main__":
-    cli.main(compare, __doc__)
+    expected, theirs = timed(lambda: torch.stack(list(map(bare, prompts))))
+    torch.testing.assert_close(found, expected, atol=1e-2, rtol=0)
+    return [Ratio("probing all layers", "bare forward passes", f"{len(prompts)} inputs", pooling + fitting, theirs)]

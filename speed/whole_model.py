@@ -1,4 +1,4 @@
-"""Obliviate without the cache, in plain transformers and autograd: the reference for speed and for correctness."""
+"""Generation and Obliviate without the cache, in plain transformers: the reference for speed and correctness."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -10,16 +10,46 @@ from transformers import AutoModelForImageTextToText
 
 from lit_hallu.backbone.chat import Chat
 from lit_hallu.backbone.frozen import Backbone
-from lit_hallu.backbone.messages import Exchange
+from lit_hallu.backbone.messages import Exchange, Prompt
 from lit_hallu.config import UnlearnConfig
 from lit_hallu.data.mix import Sample
 from lit_hallu.unlearning.module import warmup_cosine
 
 
 def load(backbone: Backbone) -> Any:
-    """The backbone's weights as plain transformers loads them, in fp32."""
+    """The backbone's weights as plain transformers loads them, with the head untied."""
     folder = backbone.source.weight_files[0].parent
-    return AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32, device_map=backbone.ranks.device)
+    model: Any = AutoModelForImageTextToText.from_pretrained(
+        folder, dtype=backbone.dtype, device_map=backbone.ranks.device
+    )
+    model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.detach().clone())
+    return model
+
+
+def generate(model: Any, chat: Chat, prompts: Sequence[Prompt], limit: int, batch_size: int) -> list[tuple[int, ...]]:
+    """A batched `generate` loop. Each reply's tokens, up to its stop token."""
+    found = []
+    for start in range(0, len(prompts), batch_size):
+        conversations = [
+            [
+                {
+                    "role": "user",
+                    "content": [
+                        {"type": "image", "image": p.picture and p.picture.open()},
+                        {"type": "text", "text": p.text},
+                    ],
+                }
+            ]
+            for p in prompts[start : start + batch_size]
+        ]
+        options = {"add_generation_prompt": True, "tokenize": True, "return_dict": True, "return_tensors": "pt"}
+        padding = {"padding": True, "padding_side": "left"}
+        inputs = chat.processor.apply_chat_template(conversations, **options, processor_kwargs=padding).to(model.device)
+        output = model.generate(**inputs, max_new_tokens=limit, do_sample=False, eos_token_id=list(chat.stop_tokens))
+        for row in output[:, inputs["input_ids"].shape[1] :].tolist():
+            end = next((at + 1 for at, token in enumerate(row) if token in chat.stop_tokens), len(row))
+            found.append(tuple(row[:end]))
+    return found
 
 
 def teacher_forced(chat: Chat, exchange: Exchange) -> dict[str, Tensor]:
@@ -35,7 +65,7 @@ def teacher_forced(chat: Chat, exchange: Exchange) -> dict[str, Tensor]:
 
 
 def _nll(model: Any, chat: Chat, exchanges: Sequence[Exchange]) -> list[Tensor]:
-    """-ln p of each answer token. A sample's passes share its image features, as in the authors' code."""
+    """-ln p of each answer token, from logits at every position. As in the authors' code, passes share the image."""
     features: dict[str, Any] = {}
     found = []
     for exchange in exchanges:
@@ -43,9 +73,10 @@ def _nll(model: Any, chat: Chat, exchanges: Sequence[Exchange]) -> list[Tensor]:
         if features:
             del inputs["pixel_values"]
         inputs = {name: value.to(model.device) for name, value in inputs.items()}
-        output = model(**inputs, **features, use_cache=False, logits_to_keep=len(exchange.answer))
+        output = model(**inputs, **features, use_cache=False)
         features = {"mm_encoder_outputs": {"image": output.image_outputs}}
-        found.append(F.cross_entropy(output.logits[0], answer[0].to(model.device), reduction="none"))
+        labels = F.pad(answer[0], (output.logits.shape[1] - answer.shape[1], 0), value=-100).to(model.device)
+        found.append(F.cross_entropy(output.logits[0].float(), labels, reduction="none")[-answer.shape[1] :])
     return found
 
 
@@ -56,22 +87,23 @@ def train(
     exchanges: Mapping[str, Exchange],
     settings: UnlearnConfig,
 ) -> Tensor:
-    """Returns the trained head. `model` is in fp32."""
+    """Returns the trained head, and leaves the model as it was. Each sample has two passes, as in the authors' code."""
     batches = list(batches)
     model.requires_grad_(False)
-    weight = model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
+    untouched = model.lm_head.weight
+    weight = model.lm_head.weight = torch.nn.Parameter(untouched.clone())
     optimizer = torch.optim.AdamW([weight], lr=settings.lr, weight_decay=0.0)
     schedule = warmup_cosine(optimizer, settings.warmup, len(batches))
     for batch in batches:
-        retained, forgotten = [], []
-        for sample in batch:
-            keys = [*sample.retain, *([sample.forget] if sample.forget else [])]
-            nll = _nll(model, chat, [exchanges[key] for key in keys])
-            retained += nll[: len(sample.retain)]
-            forgotten += [nll[-1][list(sample.forget_at)]] if sample.forget else []
-        loss = torch.cat(retained).mean() - (settings.alpha * torch.cat(forgotten).mean() if forgotten else 0)
-        loss.backward()
+        retained, forgotten = sum(each.retain_tokens for each in batch), sum(len(each.forget_at) for each in batch)
+        for sample in batch:  # in a retain sample's second pass, nothing is marked
+            *retain, forget = _nll(
+                model, chat, [exchanges[key] for key in (*sample.retain, sample.forget or sample.retain[0])]
+            )
+            marked = forget[list(sample.forget_at)].sum() / max(forgotten, 1)
+            (torch.cat(retain).sum() / retained - settings.alpha * marked).backward()
         optimizer.step()
         schedule.step()
         optimizer.zero_grad()
-    return weight.detach().cpu()
+    model.lm_head.weight = untouched
+    return weight.detach().float().cpu()

@@ -21,6 +21,17 @@ hypothesis.settings.load_profile("seeded")
 REPOSITORY = Path(__file__).parent.parent
 
 
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):  # two workers with all threads each would slow each other severalfold
+        threads = max(os.cpu_count() // config.workerinput["workercount"], 1)
+        os.environ["OMP_NUM_THREADS"] = str(threads)
+        torch.set_num_threads(threads)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("real"))  # the longest file starts first
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
@@ -72,7 +83,7 @@ def tiny_arguments(model, coco, cache):
     """A quick run on a tiny model. The guard is off, since random models babble."""
     fixed = """caption.max_new_tokens=20 popev2.max_new_tokens=4 unlearn.lr=3e-3 unlearn.alpha=0.3 unlearn.batch_size=7
         data.retain_ratio=2 trainer.max_epochs=2 trainer.accelerator=cpu trainer.enable_progress_bar=false
-        guard.min_length=0 guard.max_empty_rise=100 guard.max_repetition_rise=100"""
+        guard.min_length=0 guard.min_recall=0 guard.max_empty_rise=100 guard.max_repetition_rise=100"""
     return [f"model.name={model}", f"data.root={coco}", f"cache={cache}", *fixed.split()]
 
 

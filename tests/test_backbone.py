@@ -1,5 +1,7 @@
 import json
 import shutil
+from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -7,14 +9,17 @@ import transformers as tf
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
+from lit_hallu import settings
+from lit_hallu.backbone import frozen
 from lit_hallu.backbone.batch import Batch
 from lit_hallu.backbone.examination import read_head
 from lit_hallu.backbone.frozen import Backbone
 from lit_hallu.backbone.head import Head
-from lit_hallu.backbone.messages import Exchange, Prompt
+from lit_hallu.backbone.messages import Draw, Exchange, Prompt
 from lit_hallu.backbone.network import Network
 from lit_hallu.config import ModelConfig
 from lit_hallu.data.pictures import Picture
+from lit_hallu.decoding.registry import DECODERS
 from lit_hallu.errors import UserError
 from tests import tiny_models
 
@@ -74,9 +79,9 @@ def test_each_part_of_the_key_counts(tiny, tmp_path):
     folder = shutil.copytree(tiny("smolvlm"), tmp_path / "model")
     Image.new("RGB", (40, 40), "red").save(tmp_path / "image.png")
 
-    def key(text="Is it?", answer=(7,), blackout=(), **settings):
+    def key(text="Is it?", answer=(7,), blackout=(), **options):
         prompt = Prompt(Picture(tmp_path / "image.png", None, blackout), text)
-        return Backbone(ModelConfig(str(folder), **settings), tmp_path / "cache").states_key(Exchange(prompt, answer))
+        return Backbone(ModelConfig(str(folder), **options), tmp_path / "cache").states_key(Exchange(prompt, answer))
 
     keys = [key(), key(text="Is it"), key(answer=(8,)), key(blackout=((0, 0, 5, 5),)), key(dtype="bfloat16")]
     keys += [key(quantize="nf4"), key(processor={"do_image_splitting": False})]
@@ -88,6 +93,38 @@ def test_each_part_of_the_key_counts(tiny, tmp_path):
     shutil.copytree(tiny("smolvlm", 1), folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.jinja"))
     keys.append(key())
     assert len(set(keys)) == len(keys)
+
+
+def test_no_change_to_a_request_is_served_the_earlier_reply(backbone_of, pictures, passes, monkeypatch):
+    backbone, prompt, draw = backbone_of("llava"), Prompt(pictures[0], "Describe it."), Draw(0.5, 50, 0, 0)
+    changes = [{"text": "Describe"}, {"history": ("Hi", "Yes")}, {"said": (30,)}, {"said": (31,)}, {"draw": draw}]
+    changes += [{"draw": replace(draw, **{name: 2})} for name in ("temperature", "top_k", "seed", "index")]
+    for change in ({"crop": (0, 0, 40, 40)}, {"noise": (500, 0)}, {"noise": (499, 0)}, {"noise": (500, 1)}):
+        changes.append({"picture": replace(prompt.picture, **change)})
+    requests = [
+        partial(backbone.generate, [replace(prompt, **change)], 4) for change in ({}, {"picture": None}, *changes)
+    ]
+    requests += [partial(backbone.generate, [prompt], 5), partial(backbone.generate, [prompt], 4, stop={30})]
+    requests.append(partial(backbone.generate, [prompt], 4, backbone.head.with_weight(-backbone.head.weight)))
+    for options in (
+        "vcd",
+        "vcd decoding.alpha=2",
+        "vcd seed=1",
+        "vcd sample.top_k=2",
+        "vdd",
+        "opera",
+        "opera decoding.scale=1",
+    ):
+        config = settings.load(f"decoder={options}".split())
+        for head in (None, backbone.head.with_weight(2 * backbone.head.weight)):
+            requests.append(partial(DECODERS[config.decoder](backbone, config, None).generate, [prompt], 2, head))
+    for request in requests:
+        for runs in (True, False):
+            passes.update(read=0)
+            request()
+            assert bool(passes["read"]) == runs, request
+    monkeypatch.setattr(frozen, "version", lambda _: "another transformers")
+    assert backbone_of("llava").key("head") != backbone.key("head")
 
 
 def test_control_tokens_in_text_stay_text(backbone_of):
@@ -133,8 +170,8 @@ def test_other_things_done_to_the_logits_are_not_explained_away():
 
 
 def test_a_model_that_the_fast_path_gets_wrong_is_refused(backbone_of, monkeypatch):
-    read = Network._read
-    monkeypatch.setattr(Network, "_read", lambda self, positions, **inputs: read(self, positions * 2, **inputs))
+    read = Network.forward
+    monkeypatch.setattr(Network, "forward", lambda self, positions, **inputs: read(self, positions * 2, **inputs))
     with pytest.raises(UserError, match="lacks final states that a cached image reproduces"):
         _ = backbone_of("llava").head
 

@@ -22,7 +22,6 @@ from lit_hallu.evaluate import evaluate
 from lit_hallu.files import read_records
 from lit_hallu.fit import fit
 from lit_hallu.score import score
-from speed.pope import compare
 from tests import tiny_data
 from tests.tiny_data import jpeg, write_lines, write_parquet
 
@@ -234,14 +233,6 @@ def test_popes_samplers():
     for found in asked.values():
         assert len({(question.image_id, question.text) for question in found}) == 30
         assert all((question.text.split()[3] in classes[question.image_id]) == question.label for question in found)
-
-
-def test_popes_18_questions_share_one_encoding_and_equal_plain_generate(arguments, backbone_of, tmp_path, passes):
-    tiny_data.write_split(tmp_path / "three", "val2017", range(1, 7), classes=3)
-    _ = backbone_of("qwen2_vl").head
-    passes.update(encode=0)
-    timing = compare(*arguments("qwen2_vl"), "data.root=three", "pope.max_new_tokens=3")
-    assert (timing.images, timing.questions, passes["encode"]) == (6, 6 * 18, 6)
 
 
 def test_ropes_modes(coco, tmp_path):

@@ -30,7 +30,6 @@ from lit_hallu.files import read_records
 from lit_hallu.fit import fit
 from lit_hallu.objects.lexicon import BUILTIN, Lexicon
 from lit_hallu.objects.spans import units
-from speed.best_of_n import compare
 from tests import tiny_models
 
 LEXICON = Lexicon.read(BUILTIN)
@@ -157,10 +156,6 @@ def test_sharing_changes_no_candidate_and_no_score(family, backbone_of, pictures
         assert len({candidate["text"] for candidate in other.details["candidates"]}) > 1
         for single, batched in zip(one.details["candidates"], other.details["candidates"], strict=False):
             assert (single["text"], single["objects"]) == (batched["text"], pytest.approx(batched["objects"], abs=1e-4))
-
-
-def test_lpfv_equals_whole_forward_passes(arguments):
-    assert compare(*arguments("qwen2_vl"), "data.max_val=2", "sample.n=3").mentions > 3
 
 
 def test_a_words_own_probability(backbone_of, pictures, tiny):

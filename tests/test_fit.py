@@ -4,7 +4,7 @@ from collections import namedtuple
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lit_hallu.backbone.head_file import HeadFile
@@ -49,6 +49,34 @@ def test_the_result_file(finished):
     answers = read_records(finished.folder / "answers/popev2.baseline.jsonl")
     noes = [answer["margin"] <= threshold for answer in answers if answer["kind"] == "counterfactual"]
     assert results["controls"]["threshold_only"]["popev2/tnr"]["value"] == pytest.approx(100 * sum(noes) / 7)
+
+
+def test_drift_is_measured_on_other_prompts_and_is_zero_for_an_unchanged_head(command, finished):
+    assert list(finished.drift) == ["wordings", "counting", "colours"]
+    rows = [row for row in read_records(finished.folder / "answers/drift.jsonl") if row["kind"] == "counting"]
+    counting = read_json(finished.folder / "results.json")["drift"]["counting"]
+    assert counting["same_reply"] == pytest.approx(100 * sum(row["before"] == row["after"] for row in rows) / 7)
+    assert counting["kl"] > 0 and counting["same_token"] < 100
+    assert "Drift on prompts" in (finished.folder / "report.html").read_text()
+    for still in fit(*command, "unlearn.lr=0", "benchmarks=[]", "trainer.max_epochs=1").drift.values():
+        assert (still["kl"], still["same_token"], still["same_reply"]) == (0, 100, 100)
+
+
+def test_a_head_of_format_1_opens(finished, command):
+    """The metadata is spelled out, so that a change to the writer cannot hide a change to the reader."""
+    metadata = {
+        "format": "1",
+        "model_name": command[0].partition("=")[2],
+        "model_revision": "",
+        "model_processor": "{}",
+    }
+    metadata |= {
+        "model_weights": finished.provenance["model"]["weights"],
+        "epoch": "2",
+        "trained_on": '["0123456789ab"]',
+    }
+    save_file({"lm_head.weight": head_of(finished)}, "old.safetensors", metadata)
+    assert evaluate(*command[1:], "head=old.safetensors").metrics == finished.metrics
 
 
 def test_mined_spans_are_readable(finished):
@@ -135,7 +163,7 @@ def test_other_settings_or_data_never_overwrite_a_run(command, finished, coco, t
     [({"length": 79}, "short"), ({"empty": 3}, "empty"), ({"repetition": 16}, "looping"), ({}, None)],
 )
 def test_the_guard_knows_three_kinds_of_collapse(after, fault):
-    before = {"length": 100, "empty": 0, "repetition": 5}
+    before = {"length": 100, "empty": 0, "repetition": 5, "recall": 40}
     assert [found.split()[0] for found in guard.collapse(before, before | after, GuardConfig())] == [fault] * bool(
         fault
     )

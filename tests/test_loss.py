@@ -4,7 +4,7 @@ from torch.nn import functional as F
 
 from lit_hallu.backbone.head import Head
 from lit_hallu.unlearning.loss import weighted_nll
-from speed.epoch import compare
+from speed import epoch
 from tests import tiny_data
 
 
@@ -29,7 +29,12 @@ def test_no_tokens_give_a_zero_gradient():
 
 
 @pytest.mark.parametrize("family", ["llava", "qwen2_vl"])
-def test_cached_training_gives_the_head_of_training_through_the_whole_model(family, arguments, tmp_path):
+def test_cached_training_gives_the_head_of_training_through_the_whole_model(family, arguments, tmp_path, monkeypatch):
     """Some of these batches have nothing to forget, and some conversations have several turns."""
     path = tiny_data.write_instructions(tmp_path / "llava.json", range(1, 7))
-    assert compare(*arguments(family), f"data.instructions={path}", "unlearn.batch_size=2").disagreement < 1e-3
+    monkeypatch.setattr(epoch, "TOLERANCE", 1e-3)
+    monkeypatch.setattr(epoch, "ALPHAS", (0.3,))
+    ratio, _ = epoch.compare(
+        *arguments(family), f"data.instructions={path}", "unlearn.batch_size=2"
+    )  # fails if they differ
+    assert ratio.size == "9 samples"

@@ -27,7 +27,6 @@ from lit_hallu.probing.priors import jensen_shannon
 from lit_hallu.probing.probes import fit_probes
 from lit_hallu.probing.scoring import accuracies
 from lit_hallu.probing.tasks import Item, Task, build_tasks
-from speed.probe import compare
 from tests import tiny_data
 
 SMALL = ["probe.min_train=1", "probe.min_test=1", "probe.penalties=[10,100]", "probe.folds=2", "probe.shuffles=1"]
@@ -148,7 +147,3 @@ def test_the_command_writes_everything_and_a_second_run_needs_no_backbone(argume
 
     monkeypatch.setattr("lit_hallu.backbone.frozen.load_model", None)
     assert probe(*command).metrics == results.metrics
-
-
-def test_the_speed_benchmark_compares_like_with_like(arguments):
-    assert compare(*arguments(), *SMALL).inputs > 3

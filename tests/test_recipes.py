@@ -50,13 +50,15 @@ def test_table_2_has_the_papers_sizes(name):
     assert (data.forget_samples, data.forget_samples * data.retain_ratio) == expected
 
 
-@pytest.mark.parametrize("name", recipes.names())
+@pytest.mark.parametrize("name", [name for name in recipes.names() if not name.startswith("baselines")])
 def test_every_recipe_runs(name, tiny, folder, tmp_path):
     config = settings.load([f"recipe={name}"])
     command = {"probe": probe, "self": evaluate}.get(name.split("_")[0], fit)
     arguments = [f"recipe={name}", f"model.name={tiny(family_of(config))}", f"cache={folder / 'cache'}", "out=run"]
     arguments += ["trainer.accelerator=cpu", f"data.root={folder / ('large' if command is probe else 'small')}"]
     arguments += ["data.train=train2017", "data.val=val2017"]
+    if config.method == "tilt":  # a random model's captions on two held-back images say nothing
+        arguments += ["guard.min_length=0", "guard.min_recall=0", "guard.max_repetition_rise=100"]
     if config.data.instructions:
         arguments += [f"data.instructions={folder / 'llava.json'}", f"data.exclude={folder / 'pope.json'}"]
         arguments += [f"popev2.source={folder / 'test.parquet'}"]

@@ -6,9 +6,11 @@ import pytest
 
 from lit_hallu import recipes, settings
 from lit_hallu.config import Config
+from lit_hallu.decoding.registry import DECODERS
 from lit_hallu.errors import UserError
 from lit_hallu.fit import fit
 from lit_hallu.recipes.__main__ import recipes as list_or_copy
+from lit_hallu.unlearning.registry import METHODS
 from tests.conftest import REPOSITORY
 
 COMMANDS = ["fit", "evaluate", "probe", "caption", "calibrate", "score", "compare", "export", "recipes"]
@@ -71,6 +73,17 @@ def test_a_users_recipe_builds_on_a_shipped_one(tmp_path):
             settings.load([f"recipe={path}"])
 
 
+def test_a_methods_defaults_lie_below_a_recipe_that_names_it_and_above_any_other(tmp_path):
+    (tmp_path / "own.yaml").write_text(
+        "method: hadpo\nunlearn: {lr: 0.5}\ndecoder: vcd\ndecoding: {alpha: 2, noise_step: 9}"
+    )
+    own, other = settings.load(["recipe=own.yaml"]), settings.load(["recipe=own.yaml", "method=povid", "decoder=vdd"])
+    assert (own.unlearn.lr, own.tune.rank, own.decoding["alpha"], own.decoding["beta"]) == (0.5, 128, 2.0, 0.1)
+    assert (other.unlearn.lr, other.decoding["alpha"], "noise_step" in other.decoding) == (1e-7, 1.0, False)
+    assert settings.load(["recipe=obliviate_qwen2vl7b", "method=tilt"]).guard.min_recall == 0.97
+    assert (sorted(METHODS), sorted(DECODERS)) == (recipes.names("method"), recipes.names("decoder"))
+
+
 def test_recipes_are_listed_and_copied_out():
     assert all(f"recipe={name} " in list_or_copy() for name in recipes.names())
     list_or_copy("recipe=obliviate_qwen2vl72b", "out=mine.yaml")
@@ -91,6 +104,22 @@ def test_help_and_mistyped_keys_are_answered_without_importing_torch(command):
     assert f"python -m lit_hallu.{command}" in helped.stdout
     assert mistyped.stderr.endswith("\nError: Unknown setting seeed. Did you mean seed?\n")
     assert " torch" not in helped.stderr + mistyped.stderr
+
+
+def test_a_mistyped_trainer_key_is_answered_without_importing_torch():
+    line = [
+        sys.executable,
+        "-X",
+        "importtime",
+        "-m",
+        "lit_hallu.fit",
+        "recipe=demo",
+        "trainer.max_steps=1",
+        "trainer.devises=2",
+    ]
+    done = subprocess.run(line, capture_output=True, text=True, check=False)
+    assert "Unknown setting trainer.devises" in done.stderr
+    assert " torch" not in done.stderr
 
 
 def test_the_reference_names_every_setting():

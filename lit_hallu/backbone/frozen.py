@@ -4,7 +4,7 @@ import copy
 import gc
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import astuple
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -174,8 +174,8 @@ class Backbone:
         """
         untouched = self.head
         chosen = head or untouched
-        placed = chosen.to(self.ranks.device)
-        yes_no = placed.only(self.chat.yes_no)
+        placed = cache(lambda: chosen.to(self.ranks.device))  # only on a miss, since a large head takes gigabytes
+        yes_no = chosen.only(self.chat.yes_no)
         stops = [digest(sorted(stop))] if stop else []
 
         def key_of(prompt: Prompt, head: Head) -> str:
@@ -192,14 +192,14 @@ class Backbone:
                 tokens = self.store[before]["tokens"].tolist()
                 if (found := self.states_key(Exchange(prompt, tuple(tokens)))) in self.store:
                     states = self.store[found]["states"]
-                    if placed(states).argmax(-1).tolist() == tokens:
+                    if placed()(states).argmax(-1).tolist() == tokens:
                         keep(key, tokens, states)
 
         def work(keys: list[str], rows: list[Row]) -> None:
             asked, views = [jobs[key].prompt for key in keys], [[row] for row in rows]
             samplers = list(map(Sampler.of, asked))
             written = decode(
-                self.network, views, samplers, lambda s: (placed(s[:, 0]), None), max_new_tokens, stop=stop
+                self.network, views, samplers, lambda s: (placed()(s[:, 0]), None), max_new_tokens, stop=stop
             )
             for key, prompt, found in zip(keys, asked, written, strict=True):
                 assert found.states is not None

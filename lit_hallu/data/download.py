@@ -81,6 +81,11 @@ def unpacked(place: str, cache: Path) -> Path:
     with FileLock(f"{folder}.lock"), tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         if not folder.exists():
             with zipfile.ZipFile(path) as archive:
+                needed, free = sum(entry.file_size for entry in archive.infolist()), shutil.disk_usage(scratch).free
+                if needed > free:
+                    raise UserError(
+                        f"{place} unpacks to {needed / 1e9:.1f} GB, and {cache} has {free / 1e9:.1f} GB free."
+                    )
                 archive.extractall(Path(scratch) / "all")
             (Path(scratch) / "all").rename(folder)
     return folder

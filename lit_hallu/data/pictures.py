@@ -15,7 +15,9 @@ from lit_hallu.files import digest, file_digest
 
 Box = tuple[float, float, float, float]  # left, top, width, height
 
-MAX_PIXELS = 150 * 10**6  # below the size at which Pillow refuses a file
+MAX_PIXELS = 256 * 10**6
+# Pillow's own limit would refuse the 200-megapixel photos of some phones.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 _SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif", ".heic"}
 
 

@@ -1,6 +1,5 @@
 """The caption command from start to finish."""
 
-import json
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from lit_hallu.data.module import HalluDataModule
 from lit_hallu.data.pictures import check, find_images
 from lit_hallu.decoding.registry import DECODERS, make_extractor, training_captions, word_list
 from lit_hallu.decoding.remarks import remarks
+from lit_hallu.files import json_line
 from lit_hallu.ranks import Ranks
 from lit_hallu.reporting.report import thumbnail, write_page
 from lit_hallu.runs import run_folder
@@ -61,16 +61,18 @@ def caption_images(config: Config, show: Callable[[Path, Reply], None]) -> Capti
         decoder = DECODERS[config.decoder](backbone, config, make_extractor(backbone, config, folder, source_captions))
         replies: dict[Path, Reply] = {}
         size = max(config.model.batch_size // decoder.n, 1) * ranks.size
-        with (folder / "captions.jsonl" if ranks.rank == 0 else Path(os.devnull)).open("w", encoding="utf-8") as output:
+        partial = folder / "captions.partial"
+        with (partial if ranks.rank == 0 else Path(os.devnull)).open("w", encoding="utf-8") as output:
             for start in range(0, len(prompts), size):  # after a stop, the cache writes the first lines again
                 batch = decoder.generate(prompts[start : start + size], limit, head, "Captioning")
                 for picture, reply in zip(pictures[start : start + size], batch, strict=True):
                     replies[picture.path] = reply
                     record = {"image": str(picture.path), "caption": reply.text, "truncated": reply.truncated}
-                    print(json.dumps(record | reply.details, ensure_ascii=False), file=output, flush=True)
+                    print(json_line(record | reply.details), end="", file=output, flush=True)
                     if ranks.rank == 0:
                         show(picture.path, reply)
         if ranks.rank == 0:
+            partial.replace(folder / "captions.jsonl")
             cards = [(picture.path, thumbnail(picture), replies[picture.path]) for picture in pictures[:_IN_REPORT]]
             notes = remarks(list(replies.values()))
             write_page(

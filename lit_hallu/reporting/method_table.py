@@ -41,5 +41,7 @@ def method_table(results: Mapping[str, dict[str, Any]]) -> list[list[str]]:
     rows = [["", "photos", *_SCORES, "cost", "training"]]
     for name, found in results.items():
         photos = max((estimate["n"] for estimate in found["metrics"].values()), default="")
-        rows.append([name, str(photos), *(_score(found, key) for key in _SCORES.values()), *_costs(found["provenance"])])
+        rows.append(
+            [name, str(photos), *(_score(found, key) for key in _SCORES.values()), *_costs(found["provenance"])]
+        )
     return rows

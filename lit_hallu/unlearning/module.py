@@ -58,5 +58,9 @@ class Obliviate(LightningModule):
         self.log_dict({f"train/{name}": value for name, value in terms.items()}, sync_dist=True, reduce_fx="sum")
         return loss * self.trainer.world_size  # the ranks' gradients are averaged, and we want their sum
 
+    def optimizer_step(self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None) -> None:
+        optimizer.step(closure=optimizer_closure)
+        optimizer.zero_grad()  # now, since the next forward pass already makes a gradient
+
     def configure_optimizers(self) -> Any:
         return adamw(self, self.settings)

@@ -40,6 +40,8 @@ class ObliviateMethod(Method):
         held_back = ChairBenchmark.of_photos(data.held_back, data.train_lexicon, config)
         guard = CollapseGuard(backbone, held_back, config.guard, file, logger.experiment)
         callbacks = [guard, EpochEvaluation(backbone, suite, logger.experiment), MakeRoom(backbone)]
+        held_back.run(backbone)  # now, while only one head is on the device
+        suite.progress(backbone)
         module = Obliviate(backbone.head, config.unlearn)
         cost = train_resumably(module, data.train_dataloader(), backbone, config, logger, callbacks)
 

@@ -73,20 +73,33 @@ class Plan:
         return "\n".join([*lines, "", f"{'Run folder':<44}{self.run_folder / GB:8.1f} GB", "", self.assumptions])
 
 
-def estimate(config: Config, sizes: Sizes, work: Workload, dtype: torch.dtype, ranks: int) -> Plan:
+def estimate(
+    config: Config, sizes: Sizes, work: Workload, dtype: torch.dtype, ranks: int, on_gpu: bool = False
+) -> Plan:
     sharded = config.strategy == "fsdp" and ranks > 1
     head = 4 * sizes.head_numbers
     image_tokens = sizes.image_tokens or _ASSUMED_IMAGE_TOKENS
     prompt, answer = image_tokens + _PROMPT_TOKENS, config.caption.max_new_tokens
     rows = max(min(config.model.batch_size, config.model.batch_tokens // (prompt + answer)), 1)
-    memory = {
+    batch = rows * ((prompt + answer) * sizes.kv_bytes + prompt * sizes.activation_bytes)
+    generating = {
         "backbone weights": sizes.weight_bytes / ranks + sizes.gathered_bytes if sharded else sizes.weight_bytes,
-        "head, gradient and optimiser in fp32": head * (5 + (ranks > 1)),
-        "logits of a chunk": 4.0 * sizes.vocabulary * config.unlearn.chunk_tokens,
-        "keys, values and activations of a batch": rows
-        * ((prompt + answer) * sizes.kv_bytes + prompt * sizes.activation_bytes),
-        "runtime": _RUNTIME,
+        "head in fp32": head,
+        "keys, values and activations of a batch": batch,
     }
+    training = {
+        **({"backbone weights": sizes.weight_bytes / ranks} if sharded else {}),
+        "head, gradient and optimiser in fp32": head * (4 + (ranks > 1)),
+        "logits of a chunk": 4.0 * sizes.vocabulary * config.unlearn.chunk_tokens,
+    }
+    # On a GPU the two take turns. On a CPU the optimiser has nowhere else to wait, and the untouched head is there too.
+    if config.method == "tilt":
+        memory = generating
+    elif on_gpu:
+        memory = max(generating, training, key=lambda parts: sum(parts.values()))
+    else:
+        memory = training | generating
+    memory = memory | {"runtime": _RUNTIME}
     caption = min(answer, _CAPTION_TOKENS)
     tokens = work.captions * caption + work.questions * config.popev2.max_new_tokens + work.reference_tokens
     cache = {
@@ -123,7 +136,7 @@ def dry_run(config: Config) -> Plan:
         devices = max(torch.cuda.device_count(), 1)
     sizes = measure(Source(config.model, config.cache_folder), dtype)
     data = HalluDataModule(config) if config.data.root or config.data.demo or config.data.images else None
-    return estimate(config, sizes, Workload.of(config, data), dtype, devices * options.get("num_nodes", 1))
+    return estimate(config, sizes, Workload.of(config, data), dtype, devices * options.get("num_nodes", 1), on_gpu)
 
 
 def require_disk(backbone: Backbone, data: HalluDataModule) -> None:

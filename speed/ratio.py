@@ -1,0 +1,32 @@
+"""A measured ratio, and the clock."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Ratio:
+    work: str
+    against: str
+    size: str
+    ours: float  # seconds
+    theirs: float
+
+    def __str__(self) -> str:
+        factor = self.theirs / self.ours
+        verdict = f"{factor:.3g} times faster" if factor >= 1 else f"{1 / factor:.2f} times the cost"
+        return f"| {self.work} | {self.against} | {self.size} | {self.ours:.3g} s | {self.theirs:.3g} s | {verdict} |"
+
+
+def timed(work: Callable[[], T]) -> tuple[T, float]:
+    """The result, and the seconds until a GPU has finished too."""
+    start, result = time.perf_counter(), work()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return result, time.perf_counter() - start

@@ -1,0 +1,170 @@
+import csv
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from torch.nn import functional as F
+
+from lit_hallu import settings
+from lit_hallu.backbone.messages import Reply
+from lit_hallu.data.counterfactuals import Pair
+from lit_hallu.data.module import HalluDataModule
+from lit_hallu.decoding.verifiers import Combined
+from lit_hallu.errors import UserError
+from lit_hallu.evaluate import evaluate
+from lit_hallu.files import read_records
+from lit_hallu.fit import fit
+from lit_hallu.objects.lexicon import Lexicon
+from lit_hallu.unlearning.tilt import method
+from lit_hallu.unlearning.tilt.groups import Groups, object_groups
+from lit_hallu.unlearning.tilt.labels import Labelled, label
+from lit_hallu.unlearning.tilt.objects import ABSENT, NEW, REPEATED, UNKNOWN, ObjectPositions, kinds_of, tilt_loss
+from lit_hallu.unlearning.tilt.questions import QuestionPositions, questions_about
+from lit_hallu.unlearning.tilt.solver import solve
+from tests import tiny_models
+from tests.test_baseline_training import method_of
+from tests.test_distributed import run
+
+CPU = torch.device("cpu")
+TILT = ["method=tilt", "guard.min_recall=0", "tilt.strengths=[1,4]", "drift.images=2"]
+WORDS = [" a", " dog", " teddy", " bear", " gir", "affe", "Dog", "dog", " dogma", " hot"]
+LEXICON = Lexicon({"dog": (), "bear": (), "teddy bear": (), "giraffe": (), "hot dog": ()})
+
+
+def test_groups_hold_whole_words_and_usual_starts():
+    giraffe, hot = ((0, 4, 5), [([1, 2], "giraffe")]), ((9, 1, 9, 9), [([0, 1], "hot dog")])
+    assert object_groups(WORDS, LEXICON, [giraffe, hot] * 3).group_of == {1: 0, 3: 1, 4: 3, 6: 0}
+
+
+def test_what_each_word_would_be_at_each_position():
+    caption = Labelled(None, Reply("", False, (1, 2, 3, 1)), frozenset({"dog", "bear"}), frozenset({"teddy bear"}))
+    places = [([0], "dog"), ([1, 2], "teddy bear"), ([3], "dog")]
+    assert kinds_of(caption, places, Groups({1: 0, 3: 1}, 4), list(LEXICON.classes)[:4]).tolist() == [
+        [NEW, NEW, ABSENT, UNKNOWN],
+        [REPEATED, NEW, ABSENT, UNKNOWN],
+        [UNKNOWN, ABSENT, UNKNOWN, UNKNOWN],  # this " bear" completes a teddy bear that is not there
+        [REPEATED, NEW, ABSENT, UNKNOWN],
+    ]
+
+
+def test_at_the_minimum_a_logit_moves_by_its_expected_reward():
+    states = torch.eye(2).repeat_interleave(4, 0)
+    rewards = torch.tensor([[-2.0, 0]] * 3 + [[1.0, 0]] + [[1.0, -1]] * 4)
+    masses = torch.tensor([0.3, 0.2, 0.5]).log().expand(8, -1)
+    shifts = solve(
+        states, torch.ones(8), masses, lambda found, at: tilt_loss(found, masses[at], rewards[at]), 1e-3, 1e-3
+    )
+    torch.testing.assert_close(shifts.T, torch.tensor([[-1.25, 0], [1, -1]]), atol=0.02, rtol=0)
+
+
+def test_a_planted_sign_of_absence_is_found_and_carries_over_to_a_class_without_examples():
+    generator = torch.Generator().manual_seed(0)
+    states = F.pad(torch.randn(900, 7, generator=generator), (0, 1), value=1)
+    absent = states[:, 0] > 0.5
+    kinds = torch.stack([torch.where(absent, ABSENT, NEW), torch.full((900,), UNKNOWN)], 1)
+    masses = torch.tensor([0.5, 1e-9, 0.5]).log().expand(600, -1)
+    moved = states[600:] @ ObjectPositions(Groups({}, 2), states[:600], masses, kinds[:600]).shifts(8, 2.2, CPU).T
+    assert ((moved < 0) == absent[600:, None]).float().mean(0).min() > 0.8
+
+
+def test_decoys_keep_the_head_from_answering_to_the_black_box(pictures):
+    asked = questions_about(Pair(1, "dog", "A dog?", *pictures[:3]), ["cat"], 0)
+    assert [answer for _, answer in asked] == [True, True, False, False, True, True, False, None]
+    original, counterfactual, decoy, other = torch.tensor(
+        [[1.0, 0, 1, 0], [0, 1, 1, 0], [1, 1, 1, 0], [0, 0, 0, 1]]
+    ) * torch.tensor([0.2, 1, 1, 1])
+
+    def margins(states, answers):
+        masses = torch.tensor([0.2, 0.2, 0.6]).log().expand(20 * len(states), -1)
+        found = QuestionPositions(Groups({}, 2), torch.stack(states * 20), masses, torch.tensor(answers * 20)).shifts(
+            CPU
+        )
+        assert (found @ other).abs().max() < 0.1
+        return (torch.stack([original, counterfactual, decoy]) @ (found[0] - found[1]) > 0).tolist()
+
+    assert margins([original, counterfactual, decoy, other], [0, 1, 0, -1]) == [True, False, True]
+    assert margins([original, counterfactual, other], [0, 1, -1]) == [True, False, False]
+
+
+@pytest.mark.parametrize("family", tiny_models.PARTS)
+def test_only_object_words_and_yes_and_no_change_in_any_family(family, arguments, tmp_path):
+    tilt = method_of(*arguments(family), *TILT, "tilt.strengths=[4]", "data.max_train=6")
+    file = tilt.train(tmp_path, type("Suite", (), {"benchmarks": {}})).file
+    chat, moved = tilt.backbone.chat, (tilt.backbone.trained(file).weight != tilt.backbone.head.weight).any(1)
+    others = {
+        token for token in moved.nonzero()[:, 0].tolist() if not tilt.data.train_lexicon.mentions(chat.text([token]))
+    }
+    assert others == set(chat.yes_no)
+    assert moved[list(chat.within_sentence("dog"))].all()
+
+
+def test_fit_picks_a_strength_on_held_back_images_and_resumes_from_the_cache(arguments, passes):
+    results = fit(*arguments(), *TILT)
+    training = results.provenance["training"]
+    with (results.folder / "strengths.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    (chosen,) = (row for row in rows if row["verdict"] == "chosen")
+    assert [float(row["strength"]) for row in rows] == [0, 1, 4]
+    assert float(chosen["strength"]) == training["strength"]
+    assert float(chosen["chair_i"]) == min(float(row["chair_i"]) for row in rows[1:])
+    assert (training["captions"], training["labels"]) == (10, "annotated")
+    assert 'alt="strengths"' in (results.folder / "report.html").read_text()
+    assert evaluate(*arguments(), f"head={results.folder}").metrics == results.metrics != results.baseline
+    passes.update(encode=0, read=0)
+    assert fit(*arguments(), *TILT).metrics == results.metrics
+    assert passes == {"encode": 0, "read": 0}
+
+
+def test_weaker_strengths_are_tried_until_one_passes_the_floors(arguments, monkeypatch):
+    command = [*arguments(), *TILT, "benchmarks=[]"]
+    with pytest.raises(UserError, match=r"No strength passed the floors.*0\.125.*naming too little"):
+        fit(*command, "guard.min_recall=99", "out=none")
+    assert not Path("none/head.safetensors").exists()
+    verdicts = iter([[], ["short"], ["short"], [], [], ["short"], ["short"]])
+    monkeypatch.setattr(method, "collapse", lambda *_: next(verdicts))
+    assert fit(*command).provenance["training"]["strength"] == 0.5
+
+
+def test_the_verifier_labels_only_what_it_is_sure_of(arguments, backbone_of, coco, monkeypatch):
+    sureness = {"dog": 0.95, "cat": 0.8, "bus": 0.1, "man": 0.1, "woman": 0.99}
+    monkeypatch.setattr(Combined, "__call__", lambda _, claims: [sureness[claim.mention.word] for claim in claims])
+    data = HalluDataModule(settings.load([*arguments(), f"data.images={coco / 'train2017'}"]))
+    (found,) = label(
+        backbone_of("llava"), data, data.train_photos[:1], [Reply("A dog, cat, bus, man and woman", False)]
+    )
+    assert (found.present, found.absent) == ({"dog", "person"}, {"bus"})
+
+
+def test_a_folder_of_images_is_enough_and_no_score_is_claimed(tiny, coco, tmp_path):
+    shutil.copytree(coco / "train2017", tmp_path / "my photos, [é]/2024")
+    shutil.copy(coco / "train2017/000000000001.jpg", tmp_path / "my photos, [é]/copy.JPG")
+    command = [f"model.name={tiny('llava')}", "data.images=my photos, [é]", "cache=cache", "caption.max_new_tokens=20"]
+    results = fit(*command, *TILT[1:], "guard.min_length=0", "guard.max_repetition_rise=100")
+    assert results.metrics == results.baseline == {}
+    assert results.drift["colours"]["kl"] > 0
+    assert "model-labelled" in str(results)
+    rows = read_records(results.folder / "mined.jsonl")
+    assert (len(rows), {row["labels"] for row in rows}) == (10, {"model-labelled"})
+    with pytest.raises(UserError, match="method=obliviate needs annotations"):
+        fit(*command, "recipe=obliviate_smolvlm256m")
+
+
+def test_scored_images_in_the_folder_are_not_trained_on(arguments, coco, tmp_path):
+    shutil.copytree(coco / "train2017", "photos")
+    shutil.copy(coco / "val2017/000000000101.jpg", "photos/renamed.jpg")
+    Path("photos/000000000102.jpg").write_bytes((coco / "val2017/000000000102.jpg").read_bytes() + b"saved again")
+    photos = HalluDataModule(settings.load([*arguments(), "data.images=photos"])).train_photos
+    assert sorted(photo.picture.path.name for photo in photos) == sorted(
+        path.name for path in (coco / "train2017").iterdir()
+    )
+
+
+def test_two_sharded_ranks_give_one_ranks_head(arguments, tmp_path):
+    command = [*arguments(), *TILT, "benchmarks=[chair]"]
+    run("lit_hallu.fit", *command, "strategy=fsdp", "trainer.devices=2", "cache=own", "out=two")
+    one, two = (
+        load_file(folder / "head.safetensors")["lm_head.weight"] for folder in (fit(*command).folder, tmp_path / "two")
+    )
+    torch.testing.assert_close(one, two, atol=0.02, rtol=0)
