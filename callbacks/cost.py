@@ -27,7 +27,7 @@ class TrainingCost(Callback):
     def on_before_backward(self, trainer: Trainer, module: Any, loss: Any = None) -> None:
         self.peak_bytes = max(self.peak_bytes, memory_in_use(module.device))
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any, **__: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
         self.on_before_backward(trainer, module)
         now = time.perf_counter()
         self.seconds, self._since = self.seconds + now - self._since, now

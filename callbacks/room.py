@@ -25,6 +25,6 @@ class MakeRoom(Callback):
             self.backbone.unload()
         _move_optimizers(trainer, module.device)
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any, **__: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
         if trainer.is_last_batch:
             _move_optimizers(trainer, torch.device("cpu"))

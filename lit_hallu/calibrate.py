@@ -21,7 +21,7 @@ def calibrate(*arguments: str) -> "Results":
     """Takes the command's `key=value` arguments."""
     config = settings.load(arguments, refuse=["dry_run", "head", "images"])
 
-    from lit_hallu.benchmarks.calibration import fit_verifier
+    from lit_hallu.pipelines.calibration import fit_verifier
 
     return fit_verifier(config)
 

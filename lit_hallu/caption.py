@@ -23,7 +23,7 @@ from lit_hallu.errors import UserError
 
 if TYPE_CHECKING:
     from lit_hallu.backbone.messages import Reply
-    from lit_hallu.decoding.captioning import Captions
+    from lit_hallu.pipelines.captioning import Captions
 
 
 def caption(*arguments: str, show: "Callable[[Path, Reply], None]" = lambda *_: None) -> "Captions":
@@ -34,7 +34,7 @@ def caption(*arguments: str, show: "Callable[[Path, Reply], None]" = lambda *_: 
     if not (config.model.name or config.head):
         config = settings.load(["model=smolvlm256m", *arguments])
 
-    from lit_hallu.decoding.captioning import caption_images
+    from lit_hallu.pipelines.captioning import caption_images
 
     return caption_images(config, show)
 

@@ -1,14 +1,11 @@
 """Every setting, with its type and default. docs/settings.md explains them."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from platformdirs import user_cache_path
-
-from lit_hallu import recipes
 
 COCO_URL = "https://s3.amazonaws.com/images.cocodataset.org"
 
@@ -284,48 +281,13 @@ class Config:
         return Path(self.cache).expanduser() if self.cache else user_cache_path("lit_hallu")
 
 
-_SCORABLE = ("popev2", "pope", "chair", "object_halbench", "mme", "rope", "mmhal", "llava_bench", "judged")
-CHOICES: dict[str, Sequence[str | None]] = {
-    "benchmark": (None, *_SCORABLE),
-    "benchmarks": (*_SCORABLE, "verification"),
-    "pope.samplers": ("random", "popular", "adversarial"),
-    "pope.parser": ("ours", "official"),
-    "rope.splits": ("train", "validation"),
-    "rope.modes": ("default", "single", "student", "teacher"),
-    "model.dtype": ("auto", "float32", "bfloat16", "float16"),
-    "model.quantize": (None, "nf4", "int8"),
-    "probe.train_on": ("untouched", "pairs"),
-    "decoder": recipes.names("decoder"),
-    "method": recipes.names("method"),
-    "decoding.blank": ("none", "unk", "both"),
-    "extract.mode": ("predefined", "offline", "online"),
-    **dict.fromkeys(("verify.method", "verify.compare"), ("combined", "question", "lpfv", "token", "clip")),
-    "aggregate.method": ("merge", "text", "image"),
-    "aggregate.unit": ("sentence", "clause"),
-    "strategy": ("auto", "ddp", "fsdp"),
-}
+# These take any keys below them, and pass them on.
+OPEN = ("trainer", "model.processor", "decoding", "rows")
 
-_COUNTS = """model.batch_size model.batch_tokens model.concurrency data.max_train data.max_val data.forget_samples
-    data.max_answer_tokens popev2.max_new_tokens unlearn.batch_size unlearn.chunk_tokens
-    guard.max_images trainer.max_epochs probe.min_train probe.max_train probe.min_test probe.shuffles
-    sample.n sample.top_k extract.captions extract.words sweep.n pope.max_new_tokens mme.max_new_tokens
-    rope.max_new_tokens judge.concurrency judge.attempts tune.rank tune.max_samples drift.images
-    decoding.beams decoding.candidates decoding.top_k decoding.patience decoding.pairs"""
-_AMOUNTS = """model.timeout model.retries data.retain_ratio popev2.threshold_pairs unlearn.alpha unlearn.lr seed
-    guard.min_length guard.max_empty_rise guard.max_repetition_rise probe.captions sweep.timed_images
-    judge.timeout judge.retries guard.min_recall tilt.strengths tilt.reward tilt.pairs tune.scale cost_images
-    decoding.alpha decoding.temperature decoding.scale decoding.weight decoding.similarity_weight
-    decoding.likelihood_weight decoding.rollbacks"""
-_SHARES = """unlearn.warmup guard.share probe.max_share verify.keep_true tilt.absent_below tune.first_layer
-    decoding.beta decoding.top_p decoding.first_layer decoding.last_layer decoding.box_threshold"""
-RANGES: dict[str, tuple[float, float]] = {
-    **dict.fromkeys(_COUNTS.split(), (1, math.inf)),
-    **dict.fromkeys(_AMOUNTS.split(), (0, math.inf)),
-    **dict.fromkeys(_SHARES.split(), (0, 1)),
-    **dict.fromkeys(("tune.noise_step", "decoding.noise_step"), (0, 999)),
-    "decoding.expansion": (0, 0.99),
-    "caption.max_new_tokens": (1, 32768),
-    "probe.folds": (2, math.inf),
-    **dict.fromkeys(("probe.penalties", "sample.temperature", "tune.beta"), (1e-6, math.inf)),
-    **dict.fromkeys(("verify.threshold", "sweep.thresholds"), (-1, 2.5)),
-}
+
+def flatten(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, dict) and value and f"{prefix[:-1]}" not in OPEN:
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value

@@ -24,9 +24,9 @@ def evaluate(*arguments: str) -> "Results":
     """Takes the command's `key=value` arguments."""
     config = settings.load(arguments, refuse=["dry_run", "images", "verdicts", "references", "rows"])
 
-    from lit_hallu.benchmarks import pipeline
+    from lit_hallu.pipelines.evaluation import measure
 
-    return pipeline.measure(config)
+    return measure(config)
 
 
 if __name__ == "__main__":

@@ -28,10 +28,11 @@ def fit(*arguments: str) -> "Results | Plan":
     config = settings.load(arguments, refuse=["head", "decoder", "images", "verdicts", "references", "rows"])
 
     # torch takes seconds to import, so a mistyped key is answered first.
-    from lit_hallu.unlearning import pipeline, plan, training
+    from lit_hallu.pipelines.training import unlearn
+    from lit_hallu.unlearning import plan, training
 
     training.check_options(config.trainer)
-    return plan.dry_run(config) if config.dry_run else pipeline.unlearn(config)
+    return plan.dry_run(config) if config.dry_run else unlearn(config)
 
 
 if __name__ == "__main__":

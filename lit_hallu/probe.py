@@ -24,7 +24,7 @@ def probe(*arguments: str) -> "Results":
     """Takes the command's `key=value` arguments."""
     config = settings.load(arguments, refuse=["dry_run", "decoder", "images"])
 
-    from lit_hallu.probing.pipeline import diagnose
+    from lit_hallu.pipelines.diagnosis import diagnose
 
     return diagnose(config)
 

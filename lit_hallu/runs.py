@@ -9,11 +9,11 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from lit_hallu.config import Config
+from lit_hallu.config import Config, flatten
 from lit_hallu.errors import UserError, some
 from lit_hallu.files import digest, read_json, write_bytes, write_json
 from lit_hallu.ranks import Ranks
-from lit_hallu.settings import dump, flatten
+from lit_hallu.settings import dump
 
 # Where and how fast a run goes, which may change when it resumes.
 _FREE = re.compile(

@@ -30,7 +30,7 @@ def score(*arguments: str) -> "Results":
     if config.verdicts and config.baseline:
         raise UserError("verdicts= belongs to one set of answers, so it cannot go with baseline=.")
 
-    from lit_hallu.benchmarks.scoring import score_answers
+    from lit_hallu.pipelines.scoring import score_answers
 
     return score_answers(config.benchmark, config.answers, config)
 

@@ -1,14 +1,11 @@
 """From `key=value` arguments and a recipe to a checked `Config`."""
 
-import ast
 import difflib
-import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
-from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import yaml
 from hydra import compose, initialize_config_dir
@@ -18,29 +15,20 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from lit_hallu import recipes
-from lit_hallu.config import CHOICES, RANGES, Config
+from lit_hallu.checks import check
+from lit_hallu.config import OPEN, Config, flatten
 from lit_hallu.errors import UserError
 from lit_hallu.files import read_text
 
-# These take any keys below them, and pass them on.
-_OPEN = ("trainer", "model.processor", "decoding", "rows")
 # A comma may be part of a path, so it separates these only inside brackets.
 _PATH_LISTS = ("data.instructions", "data.preferences", "data.exclude", "runs")
-
-
-def flatten(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        if isinstance(value, dict) and value and f"{prefix[:-1]}" not in _OPEN:
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 _DEFAULTS = dict(flatten(asdict(Config())))
 
 
 def _check_key(key: str, where: str = "") -> None:
-    if key not in _DEFAULTS and not key.startswith(tuple(f"{name}." for name in _OPEN)):
+    if key not in _DEFAULTS and not key.startswith(tuple(f"{name}." for name in OPEN)):
         close = difflib.get_close_matches(key, _DEFAULTS, 1) or [name for name in _DEFAULTS if name.endswith(f".{key}")]
         raise UserError(f"Unknown setting {key}{where}." + (f" Did you mean {close[0]}?" if close else ""))
 
@@ -67,13 +55,6 @@ def _recipe(name: str) -> dict[str, Any]:
     return tree
 
 
-def _overlay(group: str, name: Any) -> dict[str, Any]:
-    """A model's, method's or decoder's own defaults."""
-    if name not in recipes.names(group):
-        raise UserError(f"{group}={name}: choose from {', '.join(recipes.names(group))}.")
-    return yaml.safe_load(read_text(recipes.FOLDER / group / f"{name}.yaml")) or {}
-
-
 def _layers(tree: dict[str, Any], given: dict[str, str]) -> list[dict[str, Any]]:
     """The recipe lies above the defaults of the method and decoder that it names, and below those of any other."""
     named = dict(flatten(tree)) | given
@@ -83,36 +64,12 @@ def _layers(tree: dict[str, Any], given: dict[str, str]) -> list[dict[str, Any]]
     for group in ("method", "decoder"):
         usual = tree.get(group, _DEFAULTS[group])
         name = named.get(group, "tilt" if unlabelled and group == "method" else usual)
-        (below if name == usual else above).append(_overlay(group, name) | {group: name})
+        (below if name == usual else above).append(recipes.defaults(group, name) | {group: name})
         if group == "decoder" and name != usual:
             tree = tree | {"decoding": {}}
     if unlabelled and not named.get("data.root") and not named.get("data.demo"):
         below.append({"benchmarks": []})
     return [*below, tree, *above]
-
-
-def _check_decoding(config: Config) -> None:
-    defaults = _overlay("decoder", config.decoder).get("decoding", {})
-    for key, value in config.decoding.items():
-        if key not in defaults:
-            known = f"decoder={config.decoder} has {', '.join(defaults) or 'none'}"
-            raise UserError(f"Unknown setting decoding.{key}: {known}.")
-        kind = type(defaults[key])
-        if type(value) is not kind and (kind, type(value)) != (float, int):
-            raise UserError(f"decoding.{key}={value}: it must be of type {kind.__name__}.")
-        config.decoding[key] = kind(value)
-
-
-def _check_trainer(config: Config) -> None:
-    """Read from Lightning's source, since importing it takes seconds."""
-    if unusual := config.trainer.keys() - {"max_epochs", "devices", "accelerator"}:
-        source = distribution("lightning").locate_file("lightning/pytorch/trainer/trainer.py")
-        functions = (
-            node for node in ast.walk(ast.parse(read_text(Path(str(source))))) if isinstance(node, ast.FunctionDef)
-        )
-        known = {argument.arg for node in functions if node.name == "__init__" for argument in node.args.kwonlyargs}
-        if unknown := sorted(unusual - known):
-            raise UserError(f"Unknown setting trainer.{unknown[0]}: Lightning's Trainer has no such argument.")
 
 
 def _value(key: str, text: str) -> Any:
@@ -127,32 +84,15 @@ def _value(key: str, text: str) -> Any:
     return OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))["value"]  # type: ignore[call-overload,index]
 
 
-def _check_values(config: Config) -> None:
-    for key, value in flatten(asdict(config)):
-        if value == [] and key in ("tilt.strengths", "probe.penalties", "pope.samplers", "rope.splits", "rope.modes"):
-            raise UserError(f"{key} needs at least one value.")
-        for item in value if isinstance(value, list) else [value]:
-            if key in CHOICES and item not in CHOICES[key]:
-                raise UserError(f"{key}={item}: choose from {', '.join(str(c or 'null') for c in CHOICES[key])}.")
-            if key in RANGES and item is not None:
-                low, high = RANGES[key]
-                if not (isinstance(item, int | float) and math.isfinite(item) and low <= item <= high):
-                    limits = f"at least {low}" if high == math.inf else f"between {low} and {high}"
-                    raise UserError(f"{key}={item}: it must be {limits}.")
-    if config.data.images and config.method != "tilt":
-        raise UserError(f"method={config.method} needs annotations. With data.images, use method=tilt.")
-    if config.data.preferences and config.method not in ("hadpo", "povid", "nullu"):
-        raise UserError(f"method={config.method} does not read data.preferences: hadpo, povid and nullu do.")
-    if config.strategy == "fsdp" and config.model.quantize:
-        raise UserError(
-            "strategy=fsdp cannot shard quantised weights. Drop one: strategy=ddp works with model.quantize."
-        )
-    for section, address, variable in (("model", config.model.url, "API"), ("judge", config.judge.url, "JUDGE")):
-        url = urlsplit(address or "http://")
-        if url.scheme not in ("http", "https") or url.username or url.password or url.query:
-            raise UserError(
-                f"{section}.url must look like http://HOST:PORT/v1. A key goes in $LIT_HALLU_{variable}_KEY."
-            )
+@contextmanager
+def _blaming(given: dict[str, str]) -> Iterator[None]:
+    """Name the user's recipe in an error that is not about one of the other arguments."""
+    try:
+        yield
+    except UserError as error:
+        if "recipe" not in given or given["recipe"] in recipes.names() or any(key in str(error) for key in given):
+            raise
+        raise UserError(f"{given['recipe']}: {error}") from None
 
 
 def load(arguments: Sequence[str], refuse: Sequence[str] = ()) -> Config:
@@ -170,10 +110,11 @@ def load(arguments: Sequence[str], refuse: Sequence[str] = ()) -> Config:
     if (model := given.pop("model", None)) is not None:
         if model not in recipes.names("model"):
             raise UserError(f"model={model}: choose from {', '.join(recipes.names('model'))}, or set model.name.")
-        tree["model"] = _overlay("model", model)
+        tree["model"] = recipes.defaults("model", model)
     place = f"recipe={given.get('recipe')}"
     try:
-        merged = OmegaConf.merge(OmegaConf.structured(Config), *_layers(tree, given))
+        with _blaming(given):
+            merged = OmegaConf.merge(OmegaConf.structured(Config), *_layers(tree, given))
         for key, text in given.items():
             _check_key(key)
             place = f"{key}={text}"
@@ -183,9 +124,8 @@ def load(arguments: Sequence[str], refuse: Sequence[str] = ()) -> Config:
         full_key = getattr(error, "full_key", None)
         raise UserError(f"{place}: {str(error).splitlines()[0]}" + (f" ({full_key})" if full_key else "")) from None
     assert isinstance(config, Config)
-    _check_decoding(config)
-    _check_values(config)
-    _check_trainer(config)
+    with _blaming(given):
+        check(config)
     for key, value in flatten(asdict(config)):
         key = "rows" if key.startswith("rows.") else key
         if key in refuse and value != _DEFAULTS[key]:

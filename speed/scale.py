@@ -35,7 +35,7 @@ class _Memory(Callback):
     def __init__(self) -> None:
         self.seen: list[int] = []
 
-    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any, **__: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
         self.seen.append(memory_in_use(module.device))
 
 

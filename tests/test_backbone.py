@@ -10,7 +10,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from lit_hallu import settings
-from lit_hallu.backbone import frozen
+from lit_hallu.backbone import cached
 from lit_hallu.backbone.batch import Batch
 from lit_hallu.backbone.examination import read_head
 from lit_hallu.backbone.frozen import Backbone
@@ -123,7 +123,7 @@ def test_no_change_to_a_request_is_served_the_earlier_reply(backbone_of, picture
             passes.update(read=0)
             request()
             assert bool(passes["read"]) == runs, request
-    monkeypatch.setattr(frozen, "version", lambda _: "another transformers")
+    monkeypatch.setattr(cached, "version", lambda _: "another transformers")
     assert backbone_of("llava").key("head") != backbone.key("head")
 
 

@@ -48,6 +48,8 @@ def test_ids_as_strings_and_repeated_annotation_ids_change_nothing(coco, tmp_pat
         (lambda content: content["annotations"][0].pop("bbox"), "lacks 'bbox'"),
         (lambda content: content["annotations"][0].update(category_id=99), "does not list: 99"),
         (lambda content: content["annotations"][0].update(bbox=[1, 2]), "not in the expected format"),
+        (lambda content: content["annotations"][0].update(bbox=[1, 2, 3, float("nan")]), "image 101 has the box"),
+        (lambda content: content["categories"][2].update(name=" "), "no name to the categories 2"),
         (lambda content: content["images"].append(content["images"][0]), "more than once: 101"),
     ],
 )

@@ -14,7 +14,6 @@ from lit_hallu.backbone import frozen
 from lit_hallu.backbone.batch import Batch
 from lit_hallu.backbone.messages import Draw, Prompt, Reply
 from lit_hallu.backbone.sampling import Sampler, choose
-from lit_hallu.benchmarks.calibration import threshold_keeping
 from lit_hallu.calibrate import calibrate
 from lit_hallu.caption import _print, caption
 from lit_hallu.config import VerifyConfig
@@ -30,6 +29,7 @@ from lit_hallu.files import read_records
 from lit_hallu.fit import fit
 from lit_hallu.objects.lexicon import BUILTIN, Lexicon
 from lit_hallu.objects.spans import units
+from lit_hallu.pipelines.calibration import threshold_keeping
 from tests import tiny_models
 
 LEXICON = Lexicon.read(BUILTIN)
@@ -227,7 +227,7 @@ def test_online_extraction_by_a_model_that_cannot_do_it(arguments, pictures):
 
 def test_offline_extraction_without_a_data_set_reads_the_models_own_captions(arguments, pictures, monkeypatch):
     read = []
-    monkeypatch.setattr("lit_hallu.decoding.captioning.training_captions", None)
+    monkeypatch.setattr("lit_hallu.pipelines.captioning.training_captions", None)
     monkeypatch.setattr(
         "lit_hallu.decoding.registry.build_lexicon", lambda _, texts, __: read.extend(texts) or (LEXICON, 0)
     )

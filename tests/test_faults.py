@@ -30,7 +30,7 @@ STAGES = {"mining": "config.yaml", "caching": "mined.jsonl", "training": "tensor
 KILLS = int(os.environ.get("KILLS", len(STAGES)))
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
-    ["tests.test_faults", "lit_hallu.unlearning.pipeline", "transformers.models.llava.modeling_llava"]
+    ["tests.test_faults", "lit_hallu.pipelines.training", "transformers.models.llava.modeling_llava"]
 )
 
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 import pytest
 
 from lit_hallu import recipes, settings
-from lit_hallu.config import Config
+from lit_hallu.config import Config, flatten
 from lit_hallu.decoding.registry import DECODERS
 from lit_hallu.errors import UserError
 from lit_hallu.fit import fit
@@ -66,6 +66,8 @@ def test_a_users_recipe_builds_on_a_shipped_one(tmp_path):
     for content, message in (
         ("unlearn:\n  alfa: 1", r"unlearn\.alfa in .*yml"),
         ("a: [", "Cannot read"),
+        ("method: Tilt", r"\]\.yml: method=Tilt: choose from"),
+        ("unlearn:\n  lr: -1", r"\]\.yml: unlearn\.lr=-1"),
         ("", "key: value"),
     ):
         path.write_text(content)
@@ -124,5 +126,5 @@ def test_a_mistyped_trainer_key_is_answered_without_importing_torch():
 
 def test_the_reference_names_every_setting():
     reference = (REPOSITORY / "docs/settings.md").read_text(encoding="utf-8")
-    keys = {".".join(key.split(".")[:2]) for key, _ in settings.flatten(asdict(Config()))}
+    keys = {".".join(key.split(".")[:2]) for key, _ in flatten(asdict(Config()))}
     assert [key for key in sorted(keys) if f"`{key}`" not in reference] == []

@@ -38,10 +38,10 @@ def relative_cost(decoder: Decoder, pictures: Sequence[Picture], head: Head | No
     """The decoder and greedy decoding on the same pictures. A resumed run does not time them again."""
     config, ranks, path = decoder.config, decoder.backbone.ranks, folder / "cost.json"
     chosen = list(dict.fromkeys(picture for picture in pictures if not picture.blackout))[: config.cost_images]
-    known = ranks.first(lambda: read_json(path) if path.exists() else {})
+    known: dict[str, Any] = ranks.first(lambda: read_json(path) if path.exists() else {})
     if known.get("images") != len(chosen):
         sides = {"greedy_seconds": replace(config, decoder="greedy"), "seconds": config}
         known = {name: cold_seconds(decoder, side, chosen, head, folder) for name, side in sides.items()}
         known["images"] = len(chosen)
         ranks.first(lambda: write_json(path, known))
-    return dict(known)
+    return known

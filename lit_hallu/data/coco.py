@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -119,6 +120,8 @@ def read_split(root: Path, split: str, url: str | None = None) -> Split:
         if doubled := [number for number, count in counts.items() if count > 1]:
             raise UserError(f"{path} lists these image ids more than once: {some(doubled)}.")
         categories = {category["id"]: category["name"].strip() for category in instances.dataset["categories"]}
+        if nameless := [number for number, name in categories.items() if not name]:
+            raise UserError(f"{path} gives no name to the categories {some(nameless)}.")
         if unknown := {entry["category_id"] for entry in instances.anns.values()} - categories.keys():
             raise UserError(f"{path} uses category ids that it does not list: {some(map(repr, unknown))}.")
         for number, image in sorted(instances.imgs.items()):
@@ -131,6 +134,8 @@ def read_split(root: Path, split: str, url: str | None = None) -> Split:
             boxes: dict[str, tuple[Box, ...]] = {}
             for annotation in instances.imgToAnns[number]:
                 x, y, width, height = map(float, annotation["bbox"])
+                if not math.isfinite(x + y + width + height):
+                    raise ValueError(f"image {number} has the box {annotation['bbox']}")
                 category = categories[annotation["category_id"]]
                 boxes[category] = (*boxes.get(category, ()), (x, y, width, height))
             photos[number] = Photo(number, picture, boxes, captions.get(number, ()))

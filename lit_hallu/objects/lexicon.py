@@ -79,7 +79,7 @@ class Lexicon:
             if re.search(r"[;\t]", line.strip()):
                 raise UserError(f"{path}, line {number}: separate the words with commas.")
             words = [" ".join(found) for entry in line.split(",") if (found := _words(entry))]
-            if words:
+            if words and line.strip() != "sep=,":  # a hint for Excel
                 classes.setdefault(words[0], []).extend(words[1:])
         if not classes:
             raise UserError(f"{path} holds no words.")

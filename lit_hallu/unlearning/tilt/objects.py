@@ -22,6 +22,7 @@ _TEMPERATURE = 1.5
 # Of the reward. It keeps the number of true mentions where it was, and a larger one would flatter CHAIR_I.
 _FOR_REPEATING = 0.075
 _SHARED_PENALTY, _OWN_PENALTY = 0.2, 0.6
+CONSTANTS = (_TEMPERATURE, _FOR_REPEATING, _SHARED_PENALTY, _OWN_PENALTY)
 
 
 def kinds_of(caption: Labelled, places: Sequence[Place], groups: Groups, classes: Sequence[str]) -> Tensor:

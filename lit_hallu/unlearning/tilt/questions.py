@@ -25,7 +25,7 @@ _OPEN = (
     "Name the {}.",
 )
 _CAPTION_STRIDE = 8
-_SHARED_PENALTY, _OWN_PENALTY = 0.01, 0.01
+PENALTIES = (0.01, 0.01)  # shared, own
 
 
 def questions_about(pair: Pair, absent: Sequence[str], seed: int) -> list[tuple[Prompt, bool | None]]:
@@ -77,4 +77,4 @@ class QuestionPositions:
         def loss(shifted: Tensor, at: slice) -> Tensor:
             return -(targets[at] * shifted).sum()
 
-        return solve(self.states.to(device), asked.float(), masses, loss, _SHARED_PENALTY, _OWN_PENALTY).cpu()
+        return solve(self.states.to(device), asked.float(), masses, loss, *PENALTIES).cpu()

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lit_hallu import __version__
 from lit_hallu.backbone.frozen import Backbone
 from lit_hallu.backbone.head import Head
 from lit_hallu.backbone.store import tensor_digest
 from lit_hallu.callbacks.cost import memory_in_use
-from lit_hallu.unlearning.tilt.objects import ObjectPositions
-from lit_hallu.unlearning.tilt.questions import QuestionPositions
+from lit_hallu.unlearning.tilt.objects import CONSTANTS, ObjectPositions
+from lit_hallu.unlearning.tilt.questions import PENALTIES, QuestionPositions
+from lit_hallu.unlearning.tilt.solver import ITERATIONS
 
 
 class Shifts:
@@ -27,7 +27,7 @@ class Shifts:
 
     def _solved(self, inputs: list[Tensor], settings: Any, solve: Callable[[], Tensor]) -> Tensor:
         store, ranks = self.backbone.store, self.backbone.ranks
-        key = ranks.first(lambda: self.backbone.key("shifts", __version__, [*map(tensor_digest, inputs)], settings))
+        key = ranks.first(lambda: self.backbone.key("shifts", ITERATIONS, [*map(tensor_digest, inputs)], settings))
 
         def fill() -> None:
             if key not in store:
@@ -42,13 +42,13 @@ class Shifts:
     def head(self, strength: float) -> Head:
         objects, questions, device = self.objects, self.questions, self.backbone.ranks.device
         weight = self.backbone.head.weight.clone()
-        settings = (sorted(objects.groups.group_of.items()), strength, self.reward)
+        settings = (sorted(objects.groups.group_of.items()), strength, self.reward, CONSTANTS)
         found = self._solved(
             [objects.states, objects.kinds], settings, lambda: objects.shifts(strength, self.reward, device)
         )
         objects.groups.add(weight, found)
         if questions:
-            found = self._solved([questions.states, questions.answers], None, lambda: questions.shifts(device))
+            found = self._solved([questions.states, questions.answers], PENALTIES, lambda: questions.shifts(device))
             questions.groups.add(weight, found)
         return self.backbone.head.with_weight(weight)
 

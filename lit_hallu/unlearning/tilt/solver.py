@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-_ITERATIONS = 40
+ITERATIONS = 40
 _AT_ONCE = 8192
 
 # From some positions' shifted log-probabilities (positions, groups + 1) and their place among all, to their loss.
@@ -33,7 +33,7 @@ def solve(states: Tensor, weights: Tensor, log_masses: Tensor, loss: Loss, share
     """
     basis = conditioner(states, weights)
     parts = [states.new_zeros(len(basis), size, requires_grad=True) for size in (1, log_masses.shape[1] - 1)]
-    optimizer = torch.optim.LBFGS(parts, max_iter=_ITERATIONS, history_size=20, line_search_fn="strong_wolfe")
+    optimizer = torch.optim.LBFGS(parts, max_iter=ITERATIONS, history_size=20, line_search_fn="strong_wolfe")
 
     def columns() -> Tensor:
         return basis @ (parts[0] / shared**0.5 + parts[1] / own**0.5)
