@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # In a checkout, `callbacks` and `recipes` lie beside this package; an installation puts them inside it.
 if not (Path(__file__).parent / "recipes").is_dir():

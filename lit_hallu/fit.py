@@ -1,13 +1,15 @@
-"""Unlearn object hallucination in a model's lm_head (Obliviate), and compare before with after.
+"""Train object hallucination out of a model, and compare before with after.
 
-usage: python -m lit_hallu.fit [recipe=NAME|FILE] [key=value ...]
+usage: python -m lit_hallu.fit [recipe=NAME|FILE] [method=NAME] [key=value ...]
 
 examples:
   python -m lit_hallu.fit recipe=demo
-  python -m lit_hallu.fit recipe=obliviate_smolvlm256m data.root=coco data.train=train2017 data.val=val2017
+  python -m lit_hallu.fit recipe=best_smolvlm256m data.root=coco data.max_train=650 data.max_val=350
+  python -m lit_hallu.fit model=qwen2vl2b data.images=photos
   python -m lit_hallu.fit recipe=obliviate_qwen2vl7b model.quantize=nf4
   python -m lit_hallu.fit recipe=obliviate_qwen2vl72b trainer.devices=8 dry_run=true
 
+methods: obliviate and tilt change lm_head alone; full, lora, less_is_more, nullu, hadpo and povid are baselines.
 often set: model.name, data.max_train, data.max_val, unlearn.alpha, unlearn.lr, trainer.max_epochs,
   benchmarks, lexicon, strategy, out, cache, seed. docs/settings.md has them all.
 

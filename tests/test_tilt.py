@@ -20,7 +20,16 @@ from lit_hallu.objects.lexicon import Lexicon
 from lit_hallu.unlearning.tilt import method
 from lit_hallu.unlearning.tilt.groups import Groups, object_groups
 from lit_hallu.unlearning.tilt.labels import Labelled, label
-from lit_hallu.unlearning.tilt.objects import ABSENT, NEW, REPEATED, UNKNOWN, ObjectPositions, kinds_of, tilt_loss
+from lit_hallu.unlearning.tilt.objects import (
+    ABSENT,
+    NEW,
+    REPEATED,
+    UNASKED,
+    UNKNOWN,
+    ObjectPositions,
+    kinds_of,
+    tilt_loss,
+)
 from lit_hallu.unlearning.tilt.questions import QuestionPositions, questions_about
 from lit_hallu.unlearning.tilt.solver import solve
 from tests import tiny_models
@@ -42,10 +51,10 @@ def test_what_each_word_would_be_at_each_position():
     caption = Labelled(None, Reply("", False, (1, 2, 3, 1)), frozenset({"dog", "bear"}), frozenset({"teddy bear"}))
     places = [([0], "dog"), ([1, 2], "teddy bear"), ([3], "dog")]
     assert kinds_of(caption, places, Groups({1: 0, 3: 1}, 4), list(LEXICON.classes)[:4]).tolist() == [
-        [NEW, NEW, ABSENT, UNKNOWN],
-        [REPEATED, NEW, ABSENT, UNKNOWN],
+        [NEW, NEW, ABSENT, UNASKED],
+        [REPEATED, NEW, ABSENT, UNASKED],
         [UNKNOWN, ABSENT, UNKNOWN, UNKNOWN],  # this " bear" completes a teddy bear that is not there
-        [REPEATED, NEW, ABSENT, UNKNOWN],
+        [REPEATED, NEW, ABSENT, UNASKED],
     ]
 
 
@@ -74,13 +83,13 @@ def test_decoys_keep_the_head_from_answering_to_the_black_box(pictures):
     assert [answer for _, answer in asked] == [True, True, False, False, True, True, False, None]
     original, counterfactual, decoy, other = torch.tensor(
         [[1.0, 0, 1, 0], [0, 1, 1, 0], [1, 1, 1, 0], [0, 0, 0, 1]]
-    ) * torch.tensor([0.2, 1, 1, 1])
+    ) * torch.tensor([0.5, 1, 1, 1])
 
     def margins(states, answers):
         masses = torch.tensor([0.2, 0.2, 0.6]).log().expand(20 * len(states), -1)
-        found = QuestionPositions(Groups({}, 2), torch.stack(states * 20), masses, torch.tensor(answers * 20)).shifts(
-            CPU
-        )
+        found = QuestionPositions(
+            Groups({}, 2), torch.stack(states * 20), masses, F.pad(torch.eye(3), (0, 0, 0, 1))[answers * 20]
+        ).shifts(CPU)
         assert (found @ other).abs().max() < 0.1
         return (torch.stack([original, counterfactual, decoy]) @ (found[0] - found[1]) > 0).tolist()
 

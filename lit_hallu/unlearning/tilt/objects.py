@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -15,21 +16,26 @@ from lit_hallu.unlearning.tilt.groups import Groups, Place, log_totals, object_g
 from lit_hallu.unlearning.tilt.labels import Labelled
 from lit_hallu.unlearning.tilt.solver import solve
 
-UNKNOWN, ABSENT, NEW, REPEATED = range(4)
+UNKNOWN, ABSENT, NEW, REPEATED, UNASKED = range(5)
 _MIN_MASS = 3e-4  # positions at which all object words together are less likely are left out
 # Above 1, so that a word of which the head is sure still has a gradient.
 _TEMPERATURE = 1.5
 # Of the reward. It keeps the number of true mentions where it was, and a larger one would flatter CHAIR_I.
 _FOR_REPEATING = 0.075
+# Of the strength, for a class about which the verifier was not asked. At no cost, it would replace the false ones.
+_FOR_UNASKED = 0.1
 _SHARED_PENALTY, _OWN_PENALTY = 0.2, 0.6
-CONSTANTS = (_TEMPERATURE, _FOR_REPEATING, _SHARED_PENALTY, _OWN_PENALTY)
 
 
 def kinds_of(caption: Labelled, places: Sequence[Place], groups: Groups, classes: Sequence[str]) -> Tensor:
     """(positions, classes): what it would be to start a word of that class there."""
     tokens, number = caption.reply.tokens, {name: at for at, name in enumerate(classes)}
-    first = [NEW if name in caption.present else ABSENT if name in caption.absent else UNKNOWN for name in classes]
-    kinds = torch.tensor(first, dtype=torch.uint8).repeat(len(tokens), 1)
+    known = (
+        {name: UNKNOWN for _, name in places}
+        | dict.fromkeys(caption.present, NEW)
+        | dict.fromkeys(caption.absent, ABSENT)
+    )
+    kinds = torch.tensor([known.get(name, UNASKED) for name in classes], dtype=torch.uint8).repeat(len(tokens), 1)
     for indices, name in places:
         if name in caption.present:
             kinds[indices[-1] + 1 :, number[name]] = REPEATED
@@ -52,6 +58,9 @@ def tilt_loss(shifted: Tensor, untouched: Tensor, rewards: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class ObjectPositions:
+    # A solution depends on these.
+    constants: ClassVar = (_TEMPERATURE, _FOR_REPEATING, _FOR_UNASKED, _SHARED_PENALTY, _OWN_PENALTY)
+
     groups: Groups
     states: Tensor
     log_masses: Tensor
@@ -85,7 +94,7 @@ class ObjectPositions:
 
     def shifts(self, strength: float, reward: float, device: torch.device) -> Tensor:
         """An absent object costs `strength`, and a present one earns `reward` the first time."""
-        rewards = torch.tensor([0, -strength, reward, _FOR_REPEATING * reward], device=device)
+        rewards = torch.tensor([0, -strength, reward, _FOR_REPEATING * reward, -_FOR_UNASKED * strength], device=device)
         masses, kinds = self.log_masses.to(device), self.kinds.to(device)
         softened = (masses / _TEMPERATURE).log_softmax(1)
 

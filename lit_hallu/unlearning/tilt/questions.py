@@ -3,6 +3,7 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -25,7 +26,8 @@ _OPEN = (
     "Name the {}.",
 )
 _CAPTION_STRIDE = 8
-PENALTIES = (0.01, 0.01)  # shared, own
+_SHARED_PENALTY, _OWN_PENALTY = 0.01, 0.6
+_COUNTERFACTUAL_WEIGHT = 2.6  # against an original and a decoy; above 2, so that a doubt ends in no
 
 
 def questions_about(pair: Pair, absent: Sequence[str], seed: int) -> list[tuple[Prompt, bool | None]]:
@@ -44,10 +46,12 @@ def questions_about(pair: Pair, absent: Sequence[str], seed: int) -> list[tuple[
 
 @dataclass(frozen=True)
 class QuestionPositions:
+    constants: ClassVar = (_SHARED_PENALTY, _OWN_PENALTY)  # on which a solution depends
+
     groups: Groups
     states: Tensor
     log_masses: Tensor
-    answers: Tensor  # 0 for yes, 1 for no, and -1 where the untouched head is the target
+    answers: Tensor  # (positions, 3): the weight on Yes or No, and zeros where the untouched head is the target
 
     @classmethod
     def of(
@@ -61,20 +65,20 @@ class QuestionPositions:
         for at, (key, totals) in enumerate(zip(keys, log_totals(backbone, keys), strict=True)):
             used = slice(None, None, 1 if at < len(asked) else _CAPTION_STRIDE)
             states = backbone.store[key]["states"][used].to(torch.float32, copy=True)
-            answers = torch.full((len(states),), -1)
-            if at < len(asked) and asked[at][1] is not None:
-                answers[0] = int(not asked[at][1])
+            answers = torch.zeros(len(states), 3)
+            prompt, yes = asked[at] if at < len(asked) else (None, None)
+            if prompt and prompt.picture and yes is not None:
+                answers[0, int(not yes)] = _COUNTERFACTUAL_WEIGHT if prompt.picture.blackout and not yes else 1
             parts.append((states, groups.log_masses(backbone.head, states, totals[used]), answers))
         return cls(groups, *(torch.cat(part) for part in zip(*parts, strict=True)))
 
     def shifts(self, device: torch.device) -> Tensor:
-        """By cross-entropy, in which yes and no weigh the same."""
+        """By cross-entropy over Yes, No and all other tokens, so that the answer also comes first in the reply."""
         masses, answers = self.log_masses.to(device), self.answers.to(device)
-        targets, asked = masses.exp(), answers >= 0
-        weights = asked.sum() / 2 / answers[asked].bincount()
-        targets[asked] = torch.eye(3, device=device)[answers[asked]] * weights[answers[asked], None]
+        asked = answers.any(1)
+        targets = answers.where(asked[:, None], masses.exp())
 
         def loss(shifted: Tensor, at: slice) -> Tensor:
             return -(targets[at] * shifted).sum()
 
-        return solve(self.states.to(device), asked.float(), masses, loss, *PENALTIES).cpu()
+        return solve(self.states.to(device), asked.float(), masses, loss, _SHARED_PENALTY, _OWN_PENALTY).cpu()

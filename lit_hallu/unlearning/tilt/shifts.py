@@ -11,8 +11,8 @@ from lit_hallu.backbone.frozen import Backbone
 from lit_hallu.backbone.head import Head
 from lit_hallu.backbone.store import tensor_digest
 from lit_hallu.callbacks.cost import memory_in_use
-from lit_hallu.unlearning.tilt.objects import CONSTANTS, ObjectPositions
-from lit_hallu.unlearning.tilt.questions import PENALTIES, QuestionPositions
+from lit_hallu.unlearning.tilt.objects import ObjectPositions
+from lit_hallu.unlearning.tilt.questions import QuestionPositions
 from lit_hallu.unlearning.tilt.solver import ITERATIONS
 
 
@@ -42,13 +42,15 @@ class Shifts:
     def head(self, strength: float) -> Head:
         objects, questions, device = self.objects, self.questions, self.backbone.ranks.device
         weight = self.backbone.head.weight.clone()
-        settings = (sorted(objects.groups.group_of.items()), strength, self.reward, CONSTANTS)
+        settings = (sorted(objects.groups.group_of.items()), strength, self.reward, objects.constants)
         found = self._solved(
             [objects.states, objects.kinds], settings, lambda: objects.shifts(strength, self.reward, device)
         )
         objects.groups.add(weight, found)
         if questions:
-            found = self._solved([questions.states, questions.answers], PENALTIES, lambda: questions.shifts(device))
+            found = self._solved(
+                [questions.states, questions.answers], questions.constants, lambda: questions.shifts(device)
+            )
             questions.groups.add(weight, found)
         return self.backbone.head.with_weight(weight)
 
