@@ -17,14 +17,15 @@ def test_value_and_gradient_equal_plain_cross_entropy(chunk, bias, scale, cap):
     states, tokens, weights = torch.randn(11, 8).bfloat16(), torch.randint(20, (11,)), torch.randn(11)
     logits = F.linear(states.float(), weight, head.bias) * scale
     expected = F.cross_entropy(cap * torch.tanh(logits / cap) if cap else logits, tokens, reduction="none")
-    loss, nll = weighted_nll(head, states, tokens, weights, chunk)
+    loss, nll = weighted_nll(head, states, tokens, weights, head.weight.new_empty(chunk, len(head.weight)))
     torch.testing.assert_close((loss, nll), (expected @ weights, expected))
     torch.testing.assert_close(*(torch.autograd.grad(3 * value, weight) for value in (loss, expected @ weights)))
 
 
 def test_no_tokens_give_a_zero_gradient():
     weight = torch.randn(20, 8, requires_grad=True)
-    weighted_nll(Head(weight), torch.empty(0, 8), torch.empty(0, dtype=torch.long), torch.empty(0), 4)[0].backward()
+    nothing = torch.empty(0, 8), torch.empty(0, dtype=torch.long), torch.empty(0)
+    weighted_nll(Head(weight), *nothing, torch.empty(4, 20))[0].backward()
     assert not weight.grad.any()
 
 

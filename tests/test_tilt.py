@@ -131,9 +131,17 @@ def test_weaker_strengths_are_tried_until_one_passes_the_floors(arguments, monke
     with pytest.raises(UserError, match=r"No strength passed the floors.*0\.125.*naming too little"):
         fit(*command, "guard.min_recall=99", "out=none")
     assert not Path("none/head.safetensors").exists()
-    verdicts = iter([[], ["short"], ["short"], [], [], ["short"], ["short"]])
-    monkeypatch.setattr(method, "collapse", lambda *_: next(verdicts))
-    assert fit(*command).provenance["training"]["strength"] == 0.5
+    judge = method.Tilt._judge
+    for limit, expected in ((0.3, [0, 0.25, 0.5, 1]), (2, [0, 1, 4])):
+
+        def judged(self, tried, limit=limit):
+            failing = {"verdict": "failed", "faults": "short"}
+            return [trial | (failing if trial["strength"] > limit else {}) for trial in judge(self, tried)]
+
+        monkeypatch.setattr(method.Tilt, "_judge", judged)
+        training = fit(*command, "tilt.strengths=[4,1,9]").provenance["training"]
+        assert [trial["strength"] for trial in training["trials"]] == expected
+        assert training["strength"] == expected[1]
 
 
 def test_the_verifier_labels_only_what_it_is_sure_of(arguments, backbone_of, coco, monkeypatch):

@@ -38,6 +38,7 @@ class Obliviate(LightningModule):
         super().__init__()
         self.settings = settings
         self._untouched = untouched
+        self._scratch: Tensor | None = None
         self.lm_head = nn.ParameterDict({"weight": nn.Parameter(untouched.weight.to(torch.float32, copy=True))})
 
     @property
@@ -45,11 +46,17 @@ class Obliviate(LightningModule):
         """A view of the weights as they are now. It changes at the next step."""
         return self._untouched.with_weight(self.lm_head["weight"].detach())
 
+    def on_train_batch_end(self, outputs: Any, batch: Any, index: int) -> None:
+        if self.trainer.is_last_batch:
+            self._scratch = None
+
     def training_step(self, step: Step, index: int) -> Tensor:
         retain, forget = 1 / step.retain_total, -1 / max(step.forget_total, 1)
         weights = torch.where(step.forget, self.settings.alpha * forget, retain)
         head = self._untouched.with_weight(self.lm_head["weight"])
-        loss, nll = weighted_nll(head, step.states, step.tokens, weights, self.settings.chunk_tokens)
+        if self._scratch is None:
+            self._scratch = head.weight.new_empty(self.settings.chunk_tokens, len(head.weight))
+        loss, nll = weighted_nll(head, step.states, step.tokens, weights, self._scratch)
         terms = {
             "loss": loss.detach(),
             "l_ar": retain * nll[~step.forget].sum(),

@@ -1,5 +1,6 @@
 """Tilt from start to finish: label the model's captions, fit a head for each strength, and keep the best."""
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import asdict, replace
@@ -46,9 +47,8 @@ class Tilt(Method):
     def _captions(self, photos: list[Photo], head: Head | None, stage: str) -> list[Labelled]:
         caption = self.config.caption
         prompts = [Prompt(photo.picture, caption.prompt) for photo in photos]
-        return label(
-            self.backbone, self.data, photos, self.backbone.generate(prompts, caption.max_new_tokens, head, stage)
-        )
+        replies = self.backbone.generate(prompts, caption.max_new_tokens, head, stage)
+        return label(self.backbone, self.data, photos, replies)
 
     def _questions(self, captions: list[Labelled]) -> QuestionPositions | None:
         """Pairs need boxes, so there are none without annotations."""
@@ -78,15 +78,19 @@ class Tilt(Method):
         return trials
 
     def _try_strengths(self, head_for: Callable[[float], Head]) -> list[dict[str, Any]]:
-        """If none passes the floors, weaker ones are tried."""
-        held_back, strengths = self.data.held_back, self.config.tilt.strengths
+        """Upwards, until one fails the floors. If the first does, weaker ones are tried."""
+        held_back, strengths = self.data.held_back, sorted(self.config.tilt.strengths)
         tried = {0.0: self._captions(held_back, None, "Held back")}
-        for wave in [strengths, *([min(strengths) / 2**times] for times in range(1, _HALVINGS + 1))]:
-            tried |= {each: self._captions(held_back, head_for(each), f"Strength {each:g}") for each in wave}
-            trials = self._judge(tried)
-            if passed := [trial for trial in trials if trial["verdict"] == "passed"]:
-                min(passed, key=lambda trial: trial["chair_i"])["verdict"] = "chosen"
-                break
+
+        def passes(strength: float) -> bool:
+            tried[strength] = self._captions(held_back, head_for(strength), f"Strength {strength:g}")
+            return not next(trial["faults"] for trial in self._judge(tried) if trial["strength"] == strength)
+
+        if not list(itertools.takewhile(passes, strengths)):
+            any(passes(strengths[0] / 2**times) for times in range(1, _HALVINGS + 1))
+        trials = self._judge(tried)
+        if passed := [trial for trial in trials if trial["verdict"] == "passed"]:
+            min(passed, key=lambda trial: trial["chair_i"])["verdict"] = "chosen"
         return trials
 
     def train(self, folder: Path, suite: Suite) -> Trained:

@@ -20,7 +20,7 @@ UNKNOWN, ABSENT, NEW, REPEATED, UNASKED = range(5)
 _MIN_MASS = 3e-4  # positions at which all object words together are less likely are left out
 # Above 1, so that a word of which the head is sure still has a gradient.
 _TEMPERATURE = 1.5
-# Of the reward. It keeps the number of true mentions where it was, and a larger one would flatter CHAIR_I.
+# Of the reward. It keeps the number of mentions near where it was, and a larger one would flatter CHAIR_I.
 _FOR_REPEATING = 0.075
 # Of the strength, for a class about which the verifier was not asked. At no cost, it would replace the false ones.
 _FOR_UNASKED = 0.1
