@@ -6,12 +6,14 @@ data:
   max_train: 650
   max_val: 100
 cost_images: 1
+popev2:
+  threshold_pairs: 0
 drift:
   images: 1
 rows:
   Greedy: ""
   Obliviate: method=obliviate
-  Tilt (ours): method=tilt
+  Tilt (ours): method=tilt tilt.pairs=100
   Self-Validation: decoder=filter_aggregate sample.n=5 benchmarks=[chair]
   # These three have the same data and steps, as in the Obliviate paper's Table 3.
   Head, 160 samples: method=obliviate data.forget_samples=32 data.retain_ratio=4 unlearn.batch_size=4 benchmarks=[]

@@ -14,6 +14,8 @@ unlearn:
   alpha: 0.5
   lr: 1.0e-4
   batch_size: 2
+drift:
+  images: 1
 trainer:
   max_epochs: 2
 probe:

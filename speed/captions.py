@@ -10,7 +10,7 @@ from speed import whole_model
 from speed.bench import cold, prepare
 from speed.ratio import Ratio, timed
 
-SIZE = "data.max_val=40 caption.max_new_tokens=128"
+SIZE = "data.max_val=24 caption.max_new_tokens=128"
 
 
 def compare(*arguments: str) -> list[Ratio]:

@@ -18,7 +18,7 @@ from speed import whole_model
 from speed.bench import cold, prepare
 from speed.ratio import Ratio, timed
 
-SIZE = "data.max_val=4"
+SIZE = "data.max_val=3"
 BATCH_SIZES = (1, 6, 18)
 
 Runs = dict[int, tuple[list[str], float]]  # by batch size: the answers, and the seconds

@@ -1,4 +1,5 @@
 import functools
+import gc
 import http.server
 import json
 import os
@@ -35,6 +36,13 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _quick_collections():
+    """Unloading a model collects garbage, which would walk through all of torch and transformers each time."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

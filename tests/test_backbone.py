@@ -27,7 +27,7 @@ from tests import tiny_models
 def test_finished_rows_leave_the_batch(backbone_of, pictures, monkeypatch):
     backbone, widths, feed = backbone_of("llava"), [], Batch.feed
     _ = backbone.head
-    monkeypatch.setattr(Batch, "feed", lambda self, tokens: widths.append(len(tokens)) or feed(self, tokens))
+    monkeypatch.setattr(Batch, "feed", lambda self, tokens, _: widths.append(len(tokens)) or feed(self, tokens))
     replies = backbone.generate([Prompt(p, word) for p in pictures for word in ("dog", "cat", "a bus")], 40)
     lengths = [len(reply.tokens) for reply in replies]
     assert len(set(lengths)) > 2

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from lit_hallu import settings
-from lit_hallu.backbone import frozen
-from lit_hallu.backbone.batch import Batch
+from lit_hallu.backbone import batch, frozen
 from lit_hallu.backbone.messages import Draw, Prompt, Reply
 from lit_hallu.backbone.sampling import Sampler, choose
 from lit_hallu.calibrate import calibrate
@@ -139,12 +138,10 @@ def test_an_unparsed_list_is_counted_and_is_not_no_objects(tmp_path):
 @pytest.mark.parametrize("family", ["llava", "qwen2_vl"])
 def test_sharing_changes_no_candidate_and_no_score(family, backbone_of, pictures, passes, monkeypatch):
     prompts = [Prompt(picture, "Describe.") for picture in pictures[:2]]
-    together, prefills, start = backbone_of(family, "together"), [], Batch._prefill
+    together, prefills, start = backbone_of(family, "together"), [], batch.pass_inputs
     _ = together.head
     passes.update(encode=0)
-    monkeypatch.setattr(
-        Batch, "_prefill", lambda self, rows, watch: prefills.append(len(rows)) or start(self, rows, watch)
-    )
+    monkeypatch.setattr(batch, "pass_inputs", lambda network, rows: prefills.append(len(rows)) or start(network, rows))
     verified, states = [], frozen.answer_states
     monkeypatch.setattr(frozen, "answer_states", lambda network, rows: verified.extend(rows) or states(network, rows))
     shared = decoder(together, "best_of_n", "sample.n=4", "verify.method=question").generate(prompts, 12)

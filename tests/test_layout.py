@@ -34,7 +34,7 @@ def test_every_command_in_the_docs_has_sound_settings():
     assert len(commands) > 30
     for command in commands:
         arguments = shlex.split(command.replace("$DATA", ""), comments=True)
-        settings.load([each for each in arguments if not re.fullmatch(r"recipe=.*\.yaml", each)])
+        settings.load([each for each in arguments if not re.fullmatch(r"recipe=.*\.yaml|\[.*\]", each)])
 
 
 def test_the_docs_links_lead_somewhere():

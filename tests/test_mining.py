@@ -53,7 +53,7 @@ def test_the_mix_has_the_set_sizes(backbone_of, arguments):
     samples, exchanges = plan_samples(backbone, data, mine(backbone, data))
     assert [bool(sample.forget) for sample in samples] == [True] * 4 + [False] * 10
     assert len({sample.retain for sample in samples}) == 14
-    assert all(key in backbone.store for key in exchanges)
+    assert {key for sample in samples for key in sample.retain} <= set(backbone.cache_states([*exchanges.values()]))
 
 
 def test_the_authors_released_format(backbone_of, arguments, tmp_path):

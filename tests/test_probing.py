@@ -145,5 +145,5 @@ def test_the_command_writes_everything_and_a_second_run_needs_no_backbone(argume
     skipped = results.provenance["probe"]["skipped"]
     assert skipped and all(name in str(results) for name in skipped)
 
-    monkeypatch.setattr("lit_hallu.backbone.frozen.load_model", None)
+    monkeypatch.setattr("lit_hallu.backbone.cached.load_model", None)
     assert probe(*command).metrics == results.metrics

@@ -21,7 +21,7 @@ COMMANDS = ["fit", "evaluate", "probe", "caption", "calibrate", "score", "compar
     [
         (["data.rot=x"], "Did you mean data.root"),
         (["alpha=0"], "Did you mean unlearn.alpha"),
-        (["recipe=demos"], "neither a file nor one of: demo"),
+        (["recipe=demos"], "neither a file nor one of: .* demo,"),
         (["model=llava"], "choose from.*llava15_7b"),
         (["--recipe", "demo"], "key=value"),
         (["unlearn.lr=fast"], "unlearn.lr=fast"),

@@ -99,7 +99,7 @@ def test_decoys_keep_the_head_from_answering_to_the_black_box(pictures):
 
 @pytest.mark.parametrize("family", tiny_models.PARTS)
 def test_only_object_words_and_yes_and_no_change_in_any_family(family, arguments, tmp_path):
-    tilt = method_of(*arguments(family), *TILT, "tilt.strengths=[4]", "data.max_train=6")
+    tilt = method_of(*arguments(family), *TILT, "tilt.strengths=[4]")
     file = tilt.train(tmp_path, type("Suite", (), {"benchmarks": {}})).file
     chat, moved = tilt.backbone.chat, (tilt.backbone.trained(file).weight != tilt.backbone.head.weight).any(1)
     others = {
