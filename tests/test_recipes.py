@@ -12,7 +12,6 @@ from lit_hallu.fit import fit
 from lit_hallu.objects.lexicon import BUILTIN
 from lit_hallu.probe import probe
 from tests import tiny_data
-from tests.test_distributed import run
 
 FAMILY_BY_NAME = {
     "llava-1.5": "llava",
@@ -64,10 +63,9 @@ def test_every_recipe_runs(name, tiny, folder, tmp_path):
         arguments += [f"popev2.source={folder / 'test.parquet'}"]
     if config.extract.lexicon == "standard":
         assert (config.verify.method, config.verify.threshold, config.sample.temperature) == ("lpfv", 0.01, 0.5)
-    if config.strategy == "fsdp":
-        run("lit_hallu.fit", *arguments, "trainer.devices=2")
-    else:
-        command(*arguments)
+    if config.strategy == "fsdp":  # test_distributed has the sharded runs
+        arguments += ["strategy=auto", "trainer.devices=1"]
+    command(*arguments)
     results = read_json(tmp_path / "run/results.json")
     assert results["metrics"]["probe/best_accuracy" if command is probe else "chair/length"]["value"] > 0
     if config.popev2.source:
