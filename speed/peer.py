@@ -12,6 +12,7 @@ import yaml
 from lmms_eval import evaluator
 from lmms_eval.models.chat.huggingface import Huggingface
 from lmms_eval.tasks import TaskManager
+from transformers import AutoModelForImageTextToText
 
 
 class _OneListForEachRow:
@@ -55,8 +56,10 @@ def main(folder: Path) -> None:
     _write_task(folder, job)
     model = Huggingface(str(folder / "model"), device=job["device"], device_map=job["device"])
     model.processor = _OneListForEachRow(model.processor)
-    # It always loads in bf16.
-    model._model = type(model.model).from_pretrained(folder / "model", dtype=torch.float32, device_map=job["device"])
+    # It always loads in bf16, and takes SmolVLM for a model without a head.
+    model._model = AutoModelForImageTextToText.from_pretrained(
+        folder / "model", dtype=torch.float32, device_map=job["device"]
+    )
     runs, generate = {}, model.generate_until
 
     def timed(requests: list[Any]) -> Any:
@@ -67,6 +70,7 @@ def main(folder: Path) -> None:
         return found
 
     model.generate_until = timed
+    model.clean = lambda: None  # it would drop the weights after the first batch size
     tasks = TaskManager(include_path=str(folder / "tasks"), include_defaults=False)
     for model.batch_size_per_gpu in job["batch_sizes"]:
         evaluator.simple_evaluate(model, tasks=["own_pope"], task_manager=tasks, bootstrap_iters=0, log_samples=False)

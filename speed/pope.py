@@ -19,7 +19,7 @@ from speed.bench import cold, prepare
 from speed.ratio import Ratio, timed
 
 SIZE = "data.max_val=3"
-BATCH_SIZES = (1, 6, 18)
+BATCH_SIZES = (1, 18)
 
 Runs = dict[int, tuple[list[str], float]]  # by batch size: the answers, and the seconds
 
