@@ -26,11 +26,11 @@ rows:
   HA-DPO: method=hadpo data.forget_samples=32 unlearn.batch_size=4 unlearn.lr=5e-5
   POVID: method=povid data.forget_samples=32 unlearn.batch_size=4 unlearn.lr=5e-5
   Sampling: decoder=sample sample.temperature=1 benchmarks=[chair]
-  VCD: decoder=vcd data.max_val=50
+  VCD: decoder=vcd data.max_val=30
   VDD: decoder=vdd
   DeCo: decoder=deco
-  OPERA: decoder=opera data.max_val=8
+  OPERA: decoder=opera data.max_val=5
   CGD: decoder=cgd data.max_val=10 benchmarks=[chair] decoding.match_model=google/siglip-base-patch16-224
   # OWL-ViT's scores are lower than Grounding DINO's, and 0.1 is its usual threshold.
-  HALC: decoder=halc data.max_val=8 benchmarks=[chair] decoding.match_model=google/siglip-base-patch16-224
+  HALC: decoder=halc data.max_val=5 benchmarks=[chair] decoding.match_model=google/siglip-base-patch16-224
     decoding.detect_model=google/owlvit-base-patch32 decoding.box_threshold=0.1

@@ -16,7 +16,7 @@ def test_the_shipped_comparison_has_a_sound_row_for_every_baseline(tmp_path):
     configs = {row.name: settings.load(row.arguments) for row in rows}
     assert {configs[row.name].method for row in rows if row.command == "fit"} == set(recipes.names("method"))
     assert {config.decoder for config in configs.values()} == set(recipes.names("decoder")) - {"best_of_n", "vdd"}
-    assert [configs[name].data.max_val for name in ("DeCo", "VCD", "OPERA")] == [12, 12, 8]
+    assert [configs[name].data.max_val for name in ("DeCo", "VCD", "OPERA")] == [12, 12, 5]
     assert len({row.folder for row in rows}) == len(rows)
 
 

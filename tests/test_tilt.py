@@ -178,6 +178,7 @@ def test_scored_images_in_the_folder_are_not_trained_on(arguments, coco, tmp_pat
     )
 
 
+@pytest.mark.slow
 def test_two_sharded_ranks_give_one_ranks_head(arguments, tmp_path):
     command = [*arguments(), *TILT, "benchmarks=[chair]"]
     run("lit_hallu.fit", *command, "strategy=fsdp", "trainer.devices=2", "cache=own", "out=two")
