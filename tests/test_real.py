@@ -37,10 +37,7 @@ def test_the_readmes_demo_runs_from_an_installed_wheel_in_any_folder(tmp_path, c
         r"python (-m lit_hallu\.fit recipe=demo)", (REPOSITORY / "README.md").read_text(encoding="utf-8")
     )[1]
     done = subprocess.run(
-        [sys.executable, *shlex.split(command), f"cache={cache}", "trainer.max_epochs=1"],
-        capture_output=True,
-        text=True,
-        check=False,
+        [sys.executable, *shlex.split(command), f"cache={cache}"], capture_output=True, text=True, check=False
     )
     assert done.returncode == 0, done.stderr[-3000:]
     assert "too small for conclusions" in done.stdout
