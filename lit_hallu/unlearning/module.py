@@ -47,7 +47,7 @@ class Obliviate(LightningModule):
         return self._untouched.with_weight(self.lm_head["weight"].detach())
 
     def on_train_batch_end(self, outputs: Any, batch: Any, index: int) -> None:
-        if self.trainer.is_last_batch:
+        if self.trainer.is_last_batch:  # the guard's captions need the room
             self._scratch = None
 
     def training_step(self, step: Step, index: int) -> Tensor:

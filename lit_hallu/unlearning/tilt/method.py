@@ -87,7 +87,9 @@ class Tilt(Method):
             return not next(trial["faults"] for trial in self._judge(tried) if trial["strength"] == strength)
 
         if not list(itertools.takewhile(passes, strengths)):
-            any(passes(strengths[0] / 2**times) for times in range(1, _HALVINGS + 1))
+            for times in range(1, _HALVINGS + 1):
+                if passes(strengths[0] / 2**times):
+                    break
         trials = self._judge(tried)
         if passed := [trial for trial in trials if trial["verdict"] == "passed"]:
             min(passed, key=lambda trial: trial["chair_i"])["verdict"] = "chosen"
