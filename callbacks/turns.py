@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, Trainer
 
-from lit_hallu.models.frozen import Backbone
+from lit_hallu.backbone import Backbone
 
 
 def _move_optimizers(trainer: Trainer, device: torch.device) -> None:

@@ -11,12 +11,12 @@ if not (Path(__file__).parent / "recipes").is_dir():
     __path__.append(str(Path(__file__).parent.parent))
 
 if TYPE_CHECKING:
+    from lit_hallu.artifacts import apply_head
     from lit_hallu.datamodule import HalluDataModule
     from lit_hallu.methods.distill import Distill
     from lit_hallu.methods.guard import Guard
-    from lit_hallu.methods.obliviate import Obliviate
+    from lit_hallu.methods.obliviate.method import Obliviate
     from lit_hallu.methods.tilt.method import Tilt
-    from lit_hallu.models.apply import apply_head
     from lit_hallu.probing.module import LayerwiseProbes
     from lit_hallu.vlm import VLM
 
@@ -28,9 +28,9 @@ _HOMES = {
     "Guard": "methods.guard",
     "HalluDataModule": "datamodule",
     "LayerwiseProbes": "probing.module",
-    "Obliviate": "methods.obliviate",
+    "Obliviate": "methods.obliviate.method",
     "Tilt": "methods.tilt.method",
-    "apply_head": "models.apply",
+    "apply_head": "artifacts",
 }
 
 

@@ -18,7 +18,7 @@ often set: baseline (the row from which changes are measured), labeller, untouch
 from typing import TYPE_CHECKING
 
 from lit_hallu.commands import cli
-from lit_hallu.commands.settings import Settings
+from lit_hallu.commands.config.settings import Settings
 from lit_hallu.errors import UserError
 
 if TYPE_CHECKING:

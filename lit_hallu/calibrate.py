@@ -14,7 +14,7 @@ often set: verify.compare (the verifiers to choose from), verify.method (just th
 from typing import TYPE_CHECKING
 
 from lit_hallu.commands import cli
-from lit_hallu.commands.settings import Settings
+from lit_hallu.commands.config.settings import Settings
 
 if TYPE_CHECKING:
     from lit_hallu.reporting.results import Results

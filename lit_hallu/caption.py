@@ -19,12 +19,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lit_hallu.commands import cli
-from lit_hallu.commands.settings import Settings
+from lit_hallu.commands.config.settings import Settings
 from lit_hallu.errors import UserError
 
 if TYPE_CHECKING:
     from lit_hallu.commands.captioning import Captions
-    from lit_hallu.models.messages import Reply
+    from lit_hallu.messages import Reply
 
 
 def caption(*arguments: str, show: "Callable[[Path, Reply], None]" = lambda *_: None) -> "Captions":

@@ -16,7 +16,7 @@ often set: verify.threshold, verify.fit, answer_field, out. docs/check.md has th
 from typing import TYPE_CHECKING
 
 from lit_hallu.commands import cli
-from lit_hallu.commands.settings import Settings
+from lit_hallu.commands.config.settings import Settings
 from lit_hallu.errors import UserError
 
 if TYPE_CHECKING:

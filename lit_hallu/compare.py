@@ -16,7 +16,7 @@ Each row's main option is tuned on tuning.images training photos, unless the row
 from typing import TYPE_CHECKING
 
 from lit_hallu.commands import cli
-from lit_hallu.commands.settings import Settings
+from lit_hallu.commands.config.settings import Settings
 
 if TYPE_CHECKING:
     from lit_hallu.reporting.comparison import Comparison
@@ -26,7 +26,7 @@ def compare(*arguments: str) -> "Comparison":
     """Takes the command's `key=value` arguments."""
     settings = Settings(arguments)
 
-    from lit_hallu.commands import comparison
+    from lit_hallu.commands.comparing import comparison
 
     return comparison.compare(settings)
 

@@ -16,7 +16,7 @@ The same command continues a stopped download.
 from typing import TYPE_CHECKING
 
 from lit_hallu.commands import cli
-from lit_hallu.commands.settings import Settings
+from lit_hallu.commands.config.settings import Settings
 
 if TYPE_CHECKING:
     from lit_hallu.commands.downloading import Downloaded

@@ -16,7 +16,7 @@ from lit_hallu.commands import cli
 
 def export(*arguments: str) -> Path:
     """Takes the command's `key=value` arguments, and returns the checkpoint's folder."""
-    from lit_hallu.commands.settings import Settings
+    from lit_hallu.commands.config.settings import Settings
 
     settings = Settings(arguments)
     from lit_hallu.commands.exporting import write_export

@@ -20,10 +20,10 @@ The same command resumes a stopped run. `lit-hallu recipes` lists the recipes.
 from typing import TYPE_CHECKING
 
 from lit_hallu.commands import cli
-from lit_hallu.commands.settings import Settings
+from lit_hallu.commands.config.settings import Settings
 
 if TYPE_CHECKING:
-    from lit_hallu.commands.plan import Plan
+    from lit_hallu.commands.planning.plan import Plan
     from lit_hallu.reporting.results import Results
 
 

@@ -10,12 +10,12 @@ from lightning.pytorch import LightningModule
 from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
 
 from lit_hallu import recipes
+from lit_hallu.backbone import Backbone
+from lit_hallu.backbone.loading import Fingerprint
 from lit_hallu.checking.verifiers import Verifier
 from lit_hallu.components import Component, find_class, parameters, plain
 from lit_hallu.datamodule import HalluDataModule
 from lit_hallu.errors import UserError
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.identity import Fingerprint
 from lit_hallu.ranks import Ranks
 from lit_hallu.vlm import VLM
 

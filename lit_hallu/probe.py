@@ -15,7 +15,7 @@ often set: probe.classes, probe.max_train, probe.captions, data.max_val, strateg
 from typing import TYPE_CHECKING
 
 from lit_hallu.commands import cli
-from lit_hallu.commands.settings import Settings
+from lit_hallu.commands.config.settings import Settings
 
 if TYPE_CHECKING:
     from lit_hallu.reporting.results import Results

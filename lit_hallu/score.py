@@ -17,7 +17,7 @@ often set: baseline (other answers, for a paired change), answer_field, data.val
 from typing import TYPE_CHECKING
 
 from lit_hallu.commands import cli
-from lit_hallu.commands.settings import Settings
+from lit_hallu.commands.config.settings import Settings
 from lit_hallu.errors import UserError
 
 if TYPE_CHECKING:

@@ -9,6 +9,9 @@ import torch
 from PIL.Image import Image
 
 from lit_hallu import recipes
+from lit_hallu.artifacts import open_trained
+from lit_hallu.backbone import Backbone, Head
+from lit_hallu.backbone.loading import ModelSettings
 from lit_hallu.checking.checker import Claim, check_texts
 from lit_hallu.checking.verifiers import Verifier
 from lit_hallu.components import TokenLimit, checked, make, parameters
@@ -17,14 +20,9 @@ from lit_hallu.data.dataset import Dataset
 from lit_hallu.decoding.base import Decoder
 from lit_hallu.errors import UserError
 from lit_hallu.files import default_cache
-from lit_hallu.models.assisted import AssistedBackbone
-from lit_hallu.models.endpoint import Endpoint
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.head import Head
-from lit_hallu.models.messages import Prompt
-from lit_hallu.models.settings import ModelSettings
-from lit_hallu.models.trained import open_trained
+from lit_hallu.messages import Prompt
 from lit_hallu.ranks import Ranks
+from lit_hallu.servers import AssistedBackbone, Endpoint
 
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer

@@ -11,7 +11,7 @@ examples:
 from pathlib import Path
 
 from lit_hallu.commands import cli
-from lit_hallu.commands.settings import Settings
+from lit_hallu.commands.config.settings import Settings
 from lit_hallu.errors import UserError
 from lit_hallu.files import write_bytes
 from lit_hallu.recipes import names, summary
@@ -29,7 +29,7 @@ def recipes(*arguments: str) -> str:
         return "\n".join(lines).strip()
     settings = Settings(arguments)
 
-    from lit_hallu.commands.build import spell_out
+    from lit_hallu.commands.config.build import spell_out
 
     text = spell_out(settings)
     if not (out := settings["out"]):

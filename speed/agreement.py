@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import torch
 
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.messages import Exchange, Prompt
+from lit_hallu.backbone import Backbone
+from lit_hallu.messages import Exchange, Prompt
 
 # How far one side's token may lie below the other's best, in logits. A step of bf16 is 0.125 for logits from 16 to 32.
 _HALF_TOLERANCE, _FULL_TOLERANCE = 1.0, 1e-3

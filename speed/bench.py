@@ -11,14 +11,14 @@ from typing import Any
 
 import torch
 
-from lit_hallu.commands import build
-from lit_hallu.commands.settings import Settings, split_arguments
-from lit_hallu.commands.values import Typed
+from lit_hallu.backbone import Backbone
+from lit_hallu.commands.config import build
+from lit_hallu.commands.config.settings import Settings, split_arguments
+from lit_hallu.commands.config.values import Typed
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.pictures import Picture
 from lit_hallu.errors import UserError
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.messages import Prompt
+from lit_hallu.messages import Prompt
 from speed.ratio import clock_name
 
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
+from lit_hallu.backbone import Backbone
 from lit_hallu.checking.verifiers import ONE_WORD
-from lit_hallu.commands import build
-from lit_hallu.data.word_lists import load_lexicon
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.messages import Exchange, Prompt
+from lit_hallu.commands.config import build
+from lit_hallu.data.published.word_lists import load_lexicon
+from lit_hallu.messages import Exchange, Prompt
 from speed import whole_model
 from speed.bench import cold, prepare
 from speed.ratio import Ratio, timed

@@ -4,7 +4,7 @@ from functools import partial
 
 import torch
 
-from lit_hallu.models.messages import Prompt
+from lit_hallu.messages import Prompt
 from speed import whole_model
 from speed.bench import cold, dtype_name, prepare
 from speed.following import time_generate

@@ -6,14 +6,14 @@ from typing import Any
 from lightning.pytorch import Callback
 from torch import Tensor
 
-from lit_hallu.commands import build
-from lit_hallu.commands.settings import Settings
+from lit_hallu.backbone import Backbone
+from lit_hallu.commands.config import build
+from lit_hallu.commands.config.settings import Settings
 from lit_hallu.commands.trainer import make_trainer
 from lit_hallu.datamodule import HalluDataModule
-from lit_hallu.methods.mix import MixSample, MixSampler
-from lit_hallu.methods.obliviate import Obliviate
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.messages import Exchange
+from lit_hallu.messages import Exchange
+from lit_hallu.methods.obliviate.method import Obliviate
+from lit_hallu.methods.obliviate.mix import MixSample, MixSampler
 from lit_hallu.vlm import VLM
 from speed import whole_model
 from speed.bench import cold, prepare

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lit_hallu.models.chat import Chat
-from lit_hallu.models.messages import Prompt, Reply
+from lit_hallu.backbone.loading import Chat
+from lit_hallu.messages import Prompt, Reply
 from speed import whole_model
 from speed.agreement import require_ties
 from speed.ratio import timed

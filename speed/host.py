@@ -9,11 +9,10 @@ from typing import Any
 
 import torch
 
-from lit_hallu.commands import plan_devices as assumed
+from lit_hallu.backbone.cache import Store
+from lit_hallu.backbone.loading import Chat, image_inputs, load_processor
+from lit_hallu.commands.planning import devices as assumed
 from lit_hallu.data.similar import picture_signature
-from lit_hallu.models.chat import Chat
-from lit_hallu.models.processor import image_inputs, load_processor
-from lit_hallu.models.store import Store
 from speed.bench import prepare
 from speed.qwen2vl7b import write_outline
 from speed.ratio import timed

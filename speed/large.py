@@ -11,15 +11,14 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForImageTextToText
 
+from lit_hallu.backbone import Backbone
+from lit_hallu.backbone.loading import Source, measure
 from lit_hallu.callbacks import TakeTurns
 from lit_hallu.callbacks.cost import memory_in_use
-from lit_hallu.commands.settings import Settings
+from lit_hallu.commands.config.settings import Settings
 from lit_hallu.data.dataset import Dataset
-from lit_hallu.methods.mix import MixSample
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.messages import Exchange, Prompt
-from lit_hallu.models.sizes import measure
-from lit_hallu.models.source import Source
+from lit_hallu.messages import Exchange, Prompt
+from lit_hallu.methods.obliviate.mix import MixSample
 from lit_hallu.ranks import Ranks
 from speed.bench import prepare
 from speed.epoch import obliviate_of, train_cached, train_whole

@@ -11,12 +11,12 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from lit_hallu.commands import build
-from lit_hallu.commands.plan_work import CAPTION_TOKENS, PROMPT_TOKENS, mining_rounds, reply_lengths
-from lit_hallu.commands.settings import Settings
+from lit_hallu.backbone.engine import limits_for
+from lit_hallu.backbone.loading import measure
+from lit_hallu.commands.config import build
+from lit_hallu.commands.config.settings import Settings
+from lit_hallu.commands.planning.work import CAPTION_TOKENS, PROMPT_TOKENS, mining_rounds, reply_lengths
 from lit_hallu.methods.workload import HALLUCINATING
-from lit_hallu.models.memory import limits_for
-from lit_hallu.models.sizes import measure
 from speed.qwen2vl7b import write_outline
 from speed.tiny import narrow_backbone, write_lengths
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from lit_hallu.backbone.interventions import depths
 from lit_hallu.decoding.base import Decoder
 from lit_hallu.decoding.baselines.icd import Icd
 from lit_hallu.decoding.baselines.m3id import M3id
@@ -15,8 +16,7 @@ from lit_hallu.decoding.baselines.pai import Pai
 from lit_hallu.decoding.baselines.vcd import Vcd
 from lit_hallu.decoding.baselines.vista import Vista
 from lit_hallu.errors import UserError
-from lit_hallu.models.hooks import depths
-from lit_hallu.models.messages import Prompt
+from lit_hallu.messages import Prompt
 from speed.agreement import require_ties
 from speed.bench import cold, dtype_name, prepare, run_script
 from speed.ratio import Ratio, timed

@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lit_hallu.commands import build
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.messages import Prompt, Reply
+from lit_hallu.backbone import Backbone
+from lit_hallu.commands.config import build
+from lit_hallu.messages import Prompt, Reply
 from lit_hallu.objects.answers import parse_yes_no
 from speed import whole_model
 from speed.agreement import first_gap, require_ties

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from lit_hallu.commands import build
-from lit_hallu.models.messages import Prompt
+from lit_hallu.commands.config import build
+from lit_hallu.messages import Prompt
 from lit_hallu.probing.module import LayerwiseProbes
 from lit_hallu.probing.probes import fit_probes, layer_keys
 from lit_hallu.vlm import VLM

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from lit_hallu.errors import UserError
-from lit_hallu.models.messages import Prompt
+from lit_hallu.messages import Prompt
 from speed.agreement import first_gap, require_ties
 from speed.bench import cold, dtype_name, prepare, run_script
 from speed.ratio import Ratio, timed

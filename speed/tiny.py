@@ -7,12 +7,10 @@ from typing import Any
 from torch import Tensor
 from transformers import AutoModelForImageTextToText
 
-from lit_hallu.models.batch import Row
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.generation import Draft
-from lit_hallu.models.messages import Draw, Prompt, Reply
-from lit_hallu.models.sampling import Sampler
-from lit_hallu.models.settings import ModelSettings
+from lit_hallu.backbone import Backbone
+from lit_hallu.backbone.engine import Draft, Row, Sampler
+from lit_hallu.backbone.loading import ModelSettings
+from lit_hallu.messages import Draw, Prompt, Reply
 from tests import tiny_models
 
 _WIDTH = 16

@@ -9,11 +9,10 @@ from torch import Tensor
 from torch.nn import functional as F
 from transformers import AutoModelForImageTextToText
 
-from lit_hallu.methods.mix import MixSample
-from lit_hallu.models.chat import Chat
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.messages import Exchange, Prompt
-from lit_hallu.models.schedule import cosine_with_warmup
+from lit_hallu.backbone import Backbone, cosine_with_warmup
+from lit_hallu.backbone.loading import Chat
+from lit_hallu.messages import Exchange, Prompt
+from lit_hallu.methods.obliviate.mix import MixSample
 
 
 def load(backbone: Backbone, warm_up: Prompt | None = None) -> Any:

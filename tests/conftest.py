@@ -10,10 +10,10 @@ import hypothesis
 import pytest
 import torch
 
+from lit_hallu.backbone.engine.network import Network
+from lit_hallu.backbone.loading.settings import ModelSettings
+from lit_hallu.backbone.model import Backbone
 from lit_hallu.data.pictures import Picture
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.network import Network
-from lit_hallu.models.settings import ModelSettings
 from tests import tiny_data, tiny_models
 
 hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=100, deadline=None, database=None)

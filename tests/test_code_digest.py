@@ -13,12 +13,12 @@ from typing import Any
 import pytest
 import torch
 
-from lit_hallu.benchmarks.popev2 import Popev2Benchmark
+from lit_hallu.benchmarks.questions.popev2 import Popev2Benchmark
 from lit_hallu.decoding import Rescoring
 from lit_hallu.decoding.baselines.pai import Pai
 from lit_hallu.decoding.baselines.vista import Vista
 from lit_hallu.fingerprint import code_digest
-from lit_hallu.models.messages import Prompt
+from lit_hallu.messages import Prompt
 
 CLASS = """
 from lit_hallu.components import Component
@@ -77,7 +77,7 @@ def test_a_shipped_class_has_one_digest_whatever_was_imported_before():
 import sys
 from {Popev2Benchmark.__module__} import Popev2Benchmark
 from lit_hallu.fingerprint import code_digest
-assert "lit_hallu.benchmarks.pair_metric" not in sys.modules
+assert "lit_hallu.benchmarks.questions.pair_metric" not in sys.modules
 print(code_digest(Popev2Benchmark))
 """
     done = subprocess.run(

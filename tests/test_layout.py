@@ -4,12 +4,13 @@ import ast
 import re
 import shlex
 
-from lit_hallu.commands.settings import Settings
+from lit_hallu.commands.config.settings import Settings
 from tests.conftest import REPOSITORY
 
 # A part may import those before it.
 LAYERS = ["errors", "processes", "spreadsheets", "files", "content", "fingerprint", "recipes", "components", "ranks"]
-LAYERS += ["progress", "objects", "metrics", "data", "models", "checking", "decoding", "benchmarks", "reporting", "vlm"]
+LAYERS += ["progress", "objects", "metrics", "data", "messages", "backbone", "servers", "artifacts"]
+LAYERS += ["checking", "decoding", "benchmarks", "reporting", "vlm"]
 LAYERS += ["datamodule", "lightning_base", "callbacks", "probing", "methods", "auditing", "commands"]
 
 
@@ -20,7 +21,7 @@ def test_imports_point_one_way_and_only_the_models_know_transformers():
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 for name in (f"{getattr(node, 'module', '')}.{each.name}".strip(".").split(".") for each in node.names):
-                    assert name[0] not in ("transformers", "peft") or part == "models", path
+                    assert name[0] not in ("transformers", "peft") or part in ("backbone", "artifacts"), path
                     if name[0] == "lit_hallu" and part in LAYERS and name[1] != "__version__":
                         assert LAYERS.index(name[1]) <= LAYERS.index(part), (path, name)
                         seen += 1

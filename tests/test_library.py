@@ -17,14 +17,14 @@ from safetensors.torch import load_file
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from lit_hallu import VLM, Guard, HalluDataModule, Obliviate, Tilt, apply_head
-from lit_hallu.benchmarks.pair_metric import PairScores
+from lit_hallu.artifacts.head_file import HeadFile
+from lit_hallu.artifacts.photo_hashes import seen_pictures
+from lit_hallu.benchmarks.questions.pair_metric import PairScores
 from lit_hallu.errors import UserError
 from lit_hallu.files import read_rows
+from lit_hallu.messages import Reply
 from lit_hallu.methods.tilt.method import FLOORS
 from lit_hallu.metrics import Chair
-from lit_hallu.models.head_file import HeadFile
-from lit_hallu.models.marks import seen_pictures
-from lit_hallu.models.messages import Reply
 from tests import tiny_data
 from tests.conftest import LAX_LIMITS, REPOSITORY
 
@@ -208,7 +208,7 @@ def test_tilts_whole_search_runs_and_is_saved(options, vlm, data):
 
 
 def test_what_is_tested_was_never_trained_on(vlm, coco, tmp_path):
-    from lit_hallu.benchmarks.popev2 import Popev2Benchmark
+    from lit_hallu.benchmarks.questions.popev2 import Popev2Benchmark
 
     tiny_data.write_popev2(tmp_path / "pairs.parquet", [1, 2, 3])
     official = Popev2Benchmark(source=str(tmp_path / "pairs.parquet"))

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from lit_hallu import progress
-from lit_hallu.models.messages import Prompt
+from lit_hallu.messages import Prompt
 
 
 @pytest.fixture

@@ -5,11 +5,11 @@ import re
 import shlex
 import shutil
 
-from lit_hallu.commands.settings import Settings
+from lit_hallu.commands.config.settings import Settings
 from lit_hallu.methods.guard import Guard
 from tests import tiny_data
 from tests.conftest import REPOSITORY
-from tests.test_probing import SMALL
+from tests.probing.test_probing import SMALL
 
 
 def test_each_command_runs(tiny, tmp_path, monkeypatch):

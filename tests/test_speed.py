@@ -3,15 +3,15 @@
 import pytest
 import torch
 
-from lit_hallu.commands.plan_work import reply_lengths
+from lit_hallu.backbone.engine.scheduler import Limits, schedule
+from lit_hallu.commands.planning.work import reply_lengths
 from lit_hallu.errors import UserError
-from lit_hallu.models.admission import Limits, schedule
-from lit_hallu.models.messages import Exchange, Prompt
+from lit_hallu.messages import Exchange, Prompt
 from speed import captions, mining, pope, whole_model
 from speed.__main__ import measure
 from speed.agreement import first_gap, require_ties
 from tests import tiny_data
-from tests.test_probing import SMALL
+from tests.probing.test_probing import SMALL
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from lit_hallu.files import file_digest, write_json
 from lit_hallu.reporting.examples import thumbnail
 from lit_hallu.reporting.numbers import counted, in_words, interval, number
 from lit_hallu.reporting.report import where_to_look, write_page
-from lit_hallu.reporting.tables import Cell, Column, Table
+from lit_hallu.reporting.tables.table import Cell, Column, Table
 
 _WRITTEN = ("results.json", "report.html", "summary.csv")
 _PHOTOS_SHOWN = 12

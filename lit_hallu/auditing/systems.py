@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from lit_hallu.benchmarks.captioned import read_captioned
+from lit_hallu.benchmarks.answers.captions import read_captioned
 from lit_hallu.data.pictures import Picture
 from lit_hallu.errors import UserError, some
 from lit_hallu.files import read_text

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lit_hallu.auditing.sheet import RULES, Key, first_mentions
-from lit_hallu.benchmarks.judge import Judge, Request
+from lit_hallu.benchmarks.judges.judge import Judge, Request
 from lit_hallu.data.labels import ObjectLabel, read_objects
 from lit_hallu.data.pictures import Picture, check
 from lit_hallu.errors import UserError

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
+from lit_hallu.backbone import Head
 from lit_hallu.benchmarks.replies import answer_of, unanswered_notes
 from lit_hallu.components import Component
 from lit_hallu.data.photos import Unlabelled
@@ -15,15 +16,14 @@ from lit_hallu.data.pictures import Picture
 from lit_hallu.data.subsets import shuffled
 from lit_hallu.errors import UserError, some
 from lit_hallu.files import digest
+from lit_hallu.messages import Generator, Prompt, Reply
 from lit_hallu.metrics.intervals import Measurement
-from lit_hallu.models.head import Head
-from lit_hallu.models.messages import Generator, Prompt, Reply
 
 if TYPE_CHECKING:
     from torchmetrics import Metric
 
+    from lit_hallu.backbone import Backbone
     from lit_hallu.data.dataset import Dataset
-    from lit_hallu.models.frozen import Backbone
 
 Record = dict[str, Any]  # a line of an answer file
 Matches = list[tuple[str, Record]]  # records, each with the id of the item that it answers

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lit_hallu.errors import some
-from lit_hallu.models.messages import Reply
+from lit_hallu.messages import Reply
 from lit_hallu.objects.replies import cut_off_thinking, is_refusal, without_thinking
 
 _CAUSES = {"refusal": "refusals", "thinking": "thinking without an answer", "null": "null or empty"}

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lit_hallu.backbone import Head
 from lit_hallu.benchmarks.base import Benchmark, Item, Outcomes
-from lit_hallu.benchmarks.judge import resumable_judging
+from lit_hallu.benchmarks.judges.judge import resumable_judging
 from lit_hallu.components import make
 from lit_hallu.data.pictures import Picture
 from lit_hallu.errors import Unavailable, UserError, writing
 from lit_hallu.files import json_line
-from lit_hallu.models.head import Head
-from lit_hallu.models.messages import Generator, Reply
+from lit_hallu.messages import Generator, Reply
 from lit_hallu.progress import progress
 
 if TYPE_CHECKING:

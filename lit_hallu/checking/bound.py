@@ -5,10 +5,10 @@ from typing import Any, Self, TypeVar
 
 import torch
 
+from lit_hallu.backbone import Backbone
+from lit_hallu.backbone.helpers import Helper
 from lit_hallu.components import Component
 from lit_hallu.errors import UserError
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.helper import Helper
 
 H = TypeVar("H", bound=Helper)
 

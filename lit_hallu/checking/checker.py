@@ -9,6 +9,9 @@ import torch
 from torch import Tensor
 
 from lit_hallu import recipes
+from lit_hallu.backbone import Backbone
+from lit_hallu.backbone.helpers import BoxScorer, Helper, Matcher
+from lit_hallu.backbone.loading import ModelSettings
 from lit_hallu.checking import signals
 from lit_hallu.checking.extraction import OTHER_LANGUAGES, Extractor
 from lit_hallu.checking.fits import Fit, ModelId, find_fits
@@ -19,13 +22,8 @@ from lit_hallu.checking.wording import is_there
 from lit_hallu.components import make
 from lit_hallu.data.pictures import Picture
 from lit_hallu.errors import UserError
-from lit_hallu.models.detector import BoxScorer
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.helper import Helper
-from lit_hallu.models.matcher import Matcher
-from lit_hallu.models.messages import Prompt, Reply
-from lit_hallu.models.settings import ModelSettings
-from lit_hallu.objects.language import refuse_unread
+from lit_hallu.messages import Prompt, Reply
+from lit_hallu.objects.english.language import refuse_unread
 from lit_hallu.objects.lexicon import Mention
 from lit_hallu.objects.replies import answer_in_place
 

@@ -11,11 +11,11 @@ from typing import Any, Literal
 
 from lit_hallu.checking.bound import Bindable
 from lit_hallu.components import Count
-from lit_hallu.data.word_lists import load_lexicon
+from lit_hallu.data.published.word_lists import load_lexicon
 from lit_hallu.errors import UserError
 from lit_hallu.files import write_bytes
-from lit_hallu.models.messages import Generator, Prompt
-from lit_hallu.objects.language import foreign_language
+from lit_hallu.messages import Generator, Prompt
+from lit_hallu.objects.english.language import foreign_language
 from lit_hallu.objects.lexicon import Lexicon, Mention, singular
 from lit_hallu.objects.open_vocabulary import find_objects
 from lit_hallu.objects.replies import without_thinking

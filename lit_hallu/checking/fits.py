@@ -10,12 +10,12 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_serializer
 from torch import Tensor
 
+from lit_hallu.artifacts import public_name
+from lit_hallu.backbone import Backbone
+from lit_hallu.backbone.loading import Fingerprint
 from lit_hallu.data.pictures import Picture
 from lit_hallu.errors import UserError
 from lit_hallu.files import digest, read_json, write_json
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.identity import Fingerprint
-from lit_hallu.models.private import public_name
 
 SHIPPED = Path(__file__).with_name("fitted")
 

@@ -10,10 +10,10 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from lit_hallu.backbone import Backbone
 from lit_hallu.data.pictures import Picture
 from lit_hallu.errors import UserError
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.messages import Exchange, Prompt, Reply
+from lit_hallu.messages import Exchange, Prompt, Reply
 from lit_hallu.objects.lexicon import Mention
 from lit_hallu.objects.spans import tokens_in
 from lit_hallu.progress import progress

@@ -9,11 +9,11 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from lit_hallu.backbone.helpers import Matcher
 from lit_hallu.checking import signals
 from lit_hallu.checking.bound import Bindable
 from lit_hallu.checking.signals import INSTRUCTION, Query
 from lit_hallu.components import checked
-from lit_hallu.models.matcher import Matcher
 from lit_hallu.objects.answers import question
 
 ONE_WORD = "Describe any element of the image with only one word or phrase."

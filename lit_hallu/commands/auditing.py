@@ -9,10 +9,10 @@ from lit_hallu.auditing.scores import score_labels
 from lit_hallu.auditing.sheet import Key, draw_up, write_sheet
 from lit_hallu.auditing.systems import read_systems
 from lit_hallu.auditing.vision_judge import label_with
-from lit_hallu.benchmarks.judge import resumable_judging
-from lit_hallu.commands import build
+from lit_hallu.benchmarks.judges.judge import resumable_judging
+from lit_hallu.commands.config import build
+from lit_hallu.commands.config.settings import Settings
 from lit_hallu.commands.runs import locked, run_folder
-from lit_hallu.commands.settings import Settings
 from lit_hallu.components import Count
 from lit_hallu.errors import UserError, some
 from lit_hallu.files import default_cache

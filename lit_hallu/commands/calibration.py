@@ -7,20 +7,20 @@ from typing import Any
 
 import torch
 
-from lit_hallu.benchmarks.chair import ChairBenchmark
-from lit_hallu.benchmarks.labelled import read_labelled
-from lit_hallu.benchmarks.verification import COMPARED, aurocs, first_mentions
+from lit_hallu.backbone import Backbone
+from lit_hallu.benchmarks.captions.chair import ChairBenchmark
+from lit_hallu.benchmarks.captions.labelled import read_labelled
+from lit_hallu.benchmarks.captions.verification import COMPARED, aurocs, first_mentions
 from lit_hallu.checking.calibration import Examples, calibrate_verifier
 from lit_hallu.checking.fits import write_fits
 from lit_hallu.checking.verifiers import Verifier
-from lit_hallu.commands import build
 from lit_hallu.commands.checking import verifying_model
+from lit_hallu.commands.config import build
+from lit_hallu.commands.config.settings import Settings
 from lit_hallu.commands.runs import run_folder
-from lit_hallu.commands.settings import Settings
 from lit_hallu.components import Share, find_class, parameters
 from lit_hallu.data import pictures
 from lit_hallu.files import write_bytes
-from lit_hallu.models.frozen import Backbone
 from lit_hallu.reporting.results import Results
 
 _OUTPUTS: dict[str, Any] = {"threshold": None, "fit": None, "weights": {}}  # the options that calibration sets

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from lit_hallu.commands import build
+from lit_hallu.commands.config import build
+from lit_hallu.commands.config.settings import Settings
 from lit_hallu.commands.runs import run_folder
-from lit_hallu.commands.settings import Settings
 from lit_hallu.components import TokenLimit
 from lit_hallu.data.pictures import check, find_images_counted
 from lit_hallu.decoding.remarks import remarks
 from lit_hallu.errors import writing
 from lit_hallu.files import json_line
-from lit_hallu.models.messages import Prompt, Reply
+from lit_hallu.messages import Prompt, Reply
 from lit_hallu.progress import progress
 from lit_hallu.reporting.captions import write_captions
 from lit_hallu.reporting.report import where_to_look

@@ -1,17 +1,17 @@
 """`check`: the objects that any system's texts claim, each with a confidence."""
 
-from lit_hallu.benchmarks.captioned import read_captioned
-from lit_hallu.benchmarks.invented import invented_outcome
-from lit_hallu.benchmarks.labelled import agreement, read_labelled
+from lit_hallu.backbone import Backbone
+from lit_hallu.benchmarks.answers.captions import read_captioned
+from lit_hallu.benchmarks.captions.invented import invented_outcome
+from lit_hallu.benchmarks.captions.labelled import agreement, read_labelled
 from lit_hallu.checking.checker import check_texts
 from lit_hallu.checking.extraction import OTHER_LANGUAGES
-from lit_hallu.commands import build
+from lit_hallu.commands.config import build
+from lit_hallu.commands.config.settings import Settings
 from lit_hallu.commands.runs import run_folder
-from lit_hallu.commands.settings import Settings
 from lit_hallu.data import pictures as picture_files
 from lit_hallu.errors import UserError
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.objects.language import refuse_unread
+from lit_hallu.objects.english.language import refuse_unread
 from lit_hallu.reporting.checked import write_checked, write_checked_page
 from lit_hallu.reporting.results import Results
 

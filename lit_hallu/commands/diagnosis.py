@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lit_hallu.commands import build, keys
+from lit_hallu.backbone import Backbone, Head
+from lit_hallu.commands.config import build, keys
+from lit_hallu.commands.config.settings import Settings
 from lit_hallu.commands.runs import run_folder
-from lit_hallu.commands.settings import Settings
 from lit_hallu.commands.trainer import last_checkpoint, make_trainer
 from lit_hallu.components import Whole, plain
 from lit_hallu.data.dataset import Dataset
@@ -15,15 +16,13 @@ from lit_hallu.data.subsets import shuffled_photos
 from lit_hallu.datamodule import HalluDataModule
 from lit_hallu.errors import some
 from lit_hallu.files import digest
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.head import Head
-from lit_hallu.models.messages import Exchange, Prompt
+from lit_hallu.messages import Exchange, Prompt
 from lit_hallu.probing.cooccurrence import cooccurrence
 from lit_hallu.probing.findings import Findings
 from lit_hallu.probing.module import LayerwiseProbes
 from lit_hallu.probing.priors import language_priors, without_images
 from lit_hallu.probing.tasks import Task
-from lit_hallu.reporting.probe_figures import publish
+from lit_hallu.reporting.figures.probing import publish
 from lit_hallu.reporting.probe_opening import probe_opening
 from lit_hallu.reporting.results import Results
 

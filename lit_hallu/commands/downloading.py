@@ -7,10 +7,11 @@ from pathlib import Path
 from huggingface_hub import constants as hub
 
 from lit_hallu.checking.regressions import Fitted
-from lit_hallu.commands import build, tuning
-from lit_hallu.commands.plan_disk import downloads, require_room
-from lit_hallu.commands.rows import plan_rows
-from lit_hallu.commands.settings import Settings
+from lit_hallu.commands.comparing import tuning
+from lit_hallu.commands.comparing.rows import plan_rows
+from lit_hallu.commands.config import build
+from lit_hallu.commands.config.settings import Settings
+from lit_hallu.commands.planning.disk import downloads, require_room
 from lit_hallu.datamodule import HalluDataModule
 from lit_hallu.errors import UserError
 from lit_hallu.files import default_cache

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lit_hallu.commands import format1
-from lit_hallu.commands.settings import Settings
+from lit_hallu.commands.config.settings import Settings
 from lit_hallu.components import plain
 from lit_hallu.errors import UserError
 from lit_hallu.files import digest, read_json

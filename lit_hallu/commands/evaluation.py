@@ -4,24 +4,24 @@ from pathlib import Path
 from typing import Any
 
 from lit_hallu.benchmarks.base import Outcomes
-from lit_hallu.benchmarks.chair import ChairBenchmark
-from lit_hallu.benchmarks.cost import relative_cost
+from lit_hallu.benchmarks.captions.chair import ChairBenchmark
+from lit_hallu.benchmarks.captions.cost import relative_cost
+from lit_hallu.benchmarks.captions.sweep import sweep
 from lit_hallu.benchmarks.suite import Suite
-from lit_hallu.benchmarks.sweep import sweep
-from lit_hallu.commands import build, format1
+from lit_hallu.commands import format1
+from lit_hallu.commands.config import build
+from lit_hallu.commands.config.settings import Settings
 from lit_hallu.commands.runs import run_folder
-from lit_hallu.commands.settings import Settings
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.decoding.base import Greedy, Sample
 from lit_hallu.decoding.self_validation import SelfValidation
 from lit_hallu.errors import UserError
-from lit_hallu.models.endpoint import Endpoint
-from lit_hallu.models.served import ServedModel
 from lit_hallu.ranks import Ranks
 from lit_hallu.reporting.board import publish_outcomes
-from lit_hallu.reporting.decoding_figures import publish_roc, publish_sweep
 from lit_hallu.reporting.events import EventWriter
+from lit_hallu.reporting.figures.decoding import publish_roc, publish_sweep
 from lit_hallu.reporting.results import Results
+from lit_hallu.servers import Endpoint, ServedModel
 
 
 def _suite(settings: Settings, ranks: Ranks) -> Suite:

@@ -2,13 +2,12 @@
 
 from pathlib import Path
 
-from lit_hallu.commands import build
-from lit_hallu.commands.settings import Settings
+from lit_hallu.artifacts import write_checkpoint
+from lit_hallu.backbone.loading import ModelSettings, Source
+from lit_hallu.commands.config import build
+from lit_hallu.commands.config.settings import Settings
 from lit_hallu.errors import UserError
 from lit_hallu.files import default_cache
-from lit_hallu.models.export import write_checkpoint
-from lit_hallu.models.settings import ModelSettings
-from lit_hallu.models.source import Source
 
 
 def write_export(settings: Settings) -> Path:

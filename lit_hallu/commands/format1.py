@@ -6,9 +6,9 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from lit_hallu.commands.settings import Settings
+from lit_hallu.commands.config.settings import Settings
 from lit_hallu.components import plain
-from lit_hallu.data.word_lists import PUBLISHED
+from lit_hallu.data.published.word_lists import PUBLISHED
 from lit_hallu.errors import UserError
 from lit_hallu.files import read_json
 

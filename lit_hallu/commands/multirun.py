@@ -14,7 +14,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import QuotedString
 from hydra.errors import HydraException
 
-from lit_hallu.commands.settings import Settings, split_arguments
+from lit_hallu.commands.config.settings import Settings, split_arguments
 from lit_hallu.errors import UserError, some
 from lit_hallu.files import digest, read_json
 from lit_hallu.processes import PARENT
@@ -61,7 +61,7 @@ def multirun(command: str, arguments: Sequence[str]) -> object:
 
     from lit_hallu.commands.runs import run_folder
     from lit_hallu.ranks import Ranks
-    from lit_hallu.reporting.sweep_table import write_sweep
+    from lit_hallu.reporting.tables.sweep import write_sweep
 
     rows: list[tuple[dict[str, str], Any]] = []
     failed = []

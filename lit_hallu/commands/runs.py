@@ -13,8 +13,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from lit_hallu.commands import earlier_runs
+from lit_hallu.commands.config.settings import Settings
 from lit_hallu.commands.earlier_runs import FORMAT
-from lit_hallu.commands.settings import Settings
 from lit_hallu.errors import UserError, some
 from lit_hallu.files import SCRATCH_PATTERN, default_cache, digest, read_json, write_bytes, write_json
 from lit_hallu.ranks import Ranks

@@ -5,16 +5,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lit_hallu.benchmarks.answer_files import join, read_answers
+from lit_hallu.benchmarks.answers.files import join, read_answers
 from lit_hallu.benchmarks.base import Benchmark
-from lit_hallu.benchmarks.judge import resumable_judging
-from lit_hallu.commands import build
+from lit_hallu.benchmarks.judges.judge import resumable_judging
+from lit_hallu.commands.config import build
+from lit_hallu.commands.config.settings import Settings
 from lit_hallu.commands.runs import run_folder
-from lit_hallu.commands.settings import Settings
 from lit_hallu.data.photos import Unlabelled
 from lit_hallu.errors import UserError
 from lit_hallu.files import default_cache, digest, schema_of
-from lit_hallu.models.messages import Reply
+from lit_hallu.messages import Reply
 from lit_hallu.ranks import Ranks
 from lit_hallu.reporting.board import publish_outcomes
 from lit_hallu.reporting.results import Results

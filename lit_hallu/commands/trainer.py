@@ -13,7 +13,7 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.strategies import DDPStrategy
 
 from lit_hallu.callbacks import TrainingProgress
-from lit_hallu.commands.settings import Settings
+from lit_hallu.commands.config.settings import Settings
 from lit_hallu.errors import UserError, writing
 from lit_hallu.files import replacing
 from lit_hallu.lightning_base import read_checkpoint

@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lit_hallu.artifacts import open_trained
 from lit_hallu.callbacks import EpochEvaluation, TrainingCost
-from lit_hallu.commands import build, format1, plan
-from lit_hallu.commands.plan_disk import require_disk
+from lit_hallu.commands import format1
+from lit_hallu.commands.config import build
+from lit_hallu.commands.config.settings import Settings
+from lit_hallu.commands.planning import plan
+from lit_hallu.commands.planning.disk import require_disk
 from lit_hallu.commands.runs import keep_earlier_defaults, run_folder
-from lit_hallu.commands.settings import Settings
 from lit_hallu.commands.trainer import last_checkpoint, make_trainer, tensorboard_logger, trainer_options
 from lit_hallu.components import plain
 from lit_hallu.data.dataset import Dataset
@@ -19,10 +22,9 @@ from lit_hallu.errors import UserError, some
 from lit_hallu.methods.base import Method
 from lit_hallu.methods.drift import measure_drift
 from lit_hallu.methods.head_method import HeadMethod
-from lit_hallu.models.trained import open_trained
 from lit_hallu.ranks import Ranks
+from lit_hallu.reporting.figures.training import publish_training
 from lit_hallu.reporting.results import Results, draws_of, scores
-from lit_hallu.reporting.training_figures import publish_training
 from lit_hallu.vlm import VLM
 
 _LISTED_PHOTOS = 12  # a run with more training photos names them in mined.jsonl alone

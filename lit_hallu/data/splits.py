@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lit_hallu.components import Component, Count, TokenLimit, Whole
-from lit_hallu.data import coco, demo
+from lit_hallu.data import demo
 from lit_hallu.data.download import locate, obtain
-from lit_hallu.data.layouts import TRAIN, VAL, choose_split, find_splits, is_for_scoring
+from lit_hallu.data.formats import coco
+from lit_hallu.data.formats.layouts import TRAIN, VAL, choose_split, find_splits, is_for_scoring
+from lit_hallu.data.formats.references import References, join
 from lit_hallu.data.photos import Photo, Split, Splits, Unlabelled
 from lit_hallu.data.pictures import Picture
-from lit_hallu.data.references import References, join
+from lit_hallu.data.published.word_lists import load_lexicon
 from lit_hallu.data.subsets import first_photos
-from lit_hallu.data.word_lists import load_lexicon
 from lit_hallu.errors import UserError, some
 from lit_hallu.files import default_cache, read_rows, schema_of
 from lit_hallu.objects.lexicon import Lexicon

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
+from lit_hallu.backbone import Head
 from lit_hallu.checking.bound import Bindable
 from lit_hallu.components import Count, Positive, Whole
 from lit_hallu.content import content_key
 from lit_hallu.fingerprint import code_digest
-from lit_hallu.models.head import Head
-from lit_hallu.models.messages import Draw, Prompt, Reply
+from lit_hallu.messages import Draw, Prompt, Reply
 
 
 class Decoder(Bindable):

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from lit_hallu.backbone import Head
 from lit_hallu.components import Count
 from lit_hallu.decoding.candidates import best
 from lit_hallu.decoding.self_validation import SelfValidation
-from lit_hallu.models.head import Head
-from lit_hallu.models.messages import Prompt, Reply
+from lit_hallu.messages import Prompt, Reply
 
 
 @dataclass(eq=False, kw_only=True)

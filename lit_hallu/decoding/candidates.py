@@ -6,7 +6,7 @@ from typing import Any
 
 from lit_hallu.checking.extraction import Finder
 from lit_hallu.checking.verifiers import Query, Verifier
-from lit_hallu.models.messages import Prompt, Reply
+from lit_hallu.messages import Prompt, Reply
 from lit_hallu.objects.lexicon import Mention
 
 

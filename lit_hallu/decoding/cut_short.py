@@ -7,9 +7,9 @@ from typing import Annotated
 
 from pydantic import Field
 
+from lit_hallu.backbone import Head
 from lit_hallu.decoding.base import Decoder
-from lit_hallu.models.head import Head
-from lit_hallu.models.messages import Prompt, Reply
+from lit_hallu.messages import Prompt, Reply
 
 
 @dataclass(eq=False, kw_only=True)

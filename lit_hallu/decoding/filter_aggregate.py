@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from lit_hallu.backbone import Head
 from lit_hallu.decoding.candidates import Checked, best, check
 from lit_hallu.decoding.self_validation import SelfValidation
-from lit_hallu.models.head import Head
-from lit_hallu.models.messages import Prompt, Reply
+from lit_hallu.messages import Prompt, Reply
 from lit_hallu.objects.spans import units
 
 REQUEST = "Description from different sources:\n{}\nGiven the materials above, give the final description:"

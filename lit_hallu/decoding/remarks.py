@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lit_hallu.models.messages import Reply
+from lit_hallu.messages import Reply
 
 
 def remarks(replies: Sequence[Reply]) -> tuple[str, ...]:

@@ -6,15 +6,12 @@ from typing import ClassVar
 
 from torch import Tensor
 
+from lit_hallu.backbone import Head
+from lit_hallu.backbone.engine import Draft, Encoded, Hooks, Row, Sampler
 from lit_hallu.components import Amount, Count, Whole
 from lit_hallu.decoding.base import Decoder
 from lit_hallu.errors import UserError
-from lit_hallu.models.batch import Row
-from lit_hallu.models.encoded import Encoded
-from lit_hallu.models.generation import Draft, Hooks
-from lit_hallu.models.head import Head
-from lit_hallu.models.messages import Draw, Exchange, Prompt, Reply
-from lit_hallu.models.sampling import Sampler
+from lit_hallu.messages import Draw, Exchange, Prompt, Reply
 
 NO_IMAGE = Encoded()  # one object, so that rows share the pass over their common start
 

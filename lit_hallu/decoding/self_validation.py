@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from lit_hallu.backbone import Head
 from lit_hallu.checking.checker import Checker
 from lit_hallu.checking.extraction import Extractor
 from lit_hallu.checking.verifiers import Verifier
 from lit_hallu.components import Count, make
 from lit_hallu.decoding.base import Sample
 from lit_hallu.decoding.candidates import Checked, check
-from lit_hallu.models.head import Head
-from lit_hallu.models.messages import Prompt
+from lit_hallu.messages import Prompt
 
 if TYPE_CHECKING:
     GivenVerifier = Verifier  # what the field holds once the constructor has run

@@ -9,23 +9,21 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
+from lit_hallu.artifacts import EditFile, HeadFile
+from lit_hallu.backbone import Backbone, Head
 from lit_hallu.benchmarks.base import Benchmark, Outcome, Outcomes
-from lit_hallu.benchmarks.chair import ChairBenchmark
+from lit_hallu.benchmarks.captions.chair import ChairBenchmark
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.photos import Photo
 from lit_hallu.data.pictures import Picture
 from lit_hallu.datamodule import Batches, HalluDataModule
 from lit_hallu.errors import UserError, some
 from lit_hallu.lightning_base import FrozenModule
+from lit_hallu.messages import Prompt, Reply
 from lit_hallu.methods import format1
 from lit_hallu.methods.guard import OTHER_PROMPTS, PROMPTS_OF_A_KIND, Guard
 from lit_hallu.methods.history import History
 from lit_hallu.methods.workload import Workload
-from lit_hallu.models.edit_file import EditFile
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.head import Head
-from lit_hallu.models.head_file import HeadFile
-from lit_hallu.models.messages import Prompt, Reply
 from lit_hallu.vlm import VLM
 
 log = logging.getLogger(__name__)

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from lit_hallu.backbone import Backbone, Head, Trainable
+from lit_hallu.backbone.loading import Chat
 from lit_hallu.checking.extraction import Extractor
 from lit_hallu.checking.verifiers import Verifier
 from lit_hallu.components import Amount, Count, Share, Whole, make
@@ -18,15 +20,11 @@ from lit_hallu.data.subsets import first_photos
 from lit_hallu.decoding.candidates import Checked, check
 from lit_hallu.errors import UserError
 from lit_hallu.files import digest, read_json, write_json, write_records
+from lit_hallu.messages import Draw, Exchange, Prompt
 from lit_hallu.methods.baselines.editing import Editing
 from lit_hallu.methods.baselines.tuning import Tuning
 from lit_hallu.methods.guard import Guard
 from lit_hallu.methods.workload import Workload
-from lit_hallu.models.chat import Chat
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.head import Head
-from lit_hallu.models.messages import Draw, Exchange, Prompt
-from lit_hallu.models.trainable import Trainable
 from lit_hallu.objects.spans import tokens_in, units
 from lit_hallu.vlm import VLM
 

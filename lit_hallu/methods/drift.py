@@ -7,11 +7,10 @@ from typing import Any
 
 from torch.nn import functional as F
 
+from lit_hallu.backbone import Backbone, Head
 from lit_hallu.data.pictures import Picture
 from lit_hallu.files import write_records
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.head import Head
-from lit_hallu.models.messages import Exchange, Prompt
+from lit_hallu.messages import Exchange, Prompt
 
 PROMPTS = {
     "wordings": ("Tell me at length what this picture shows.", "Write a paragraph about this photo."),

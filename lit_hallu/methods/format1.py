@@ -5,11 +5,10 @@ from typing import Any
 
 import yaml
 
+from lit_hallu.artifacts import TENSOR, HeadFile, open_trained
+from lit_hallu.backbone import Backbone
 from lit_hallu.files import read_text, schema_of
 from lit_hallu.methods.history import History
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.head_file import TENSOR, HeadFile
-from lit_hallu.models.trained import open_trained
 
 ANY_METHOD = "*"  # that format does not name its method
 

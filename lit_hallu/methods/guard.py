@@ -9,8 +9,8 @@ import torch
 
 from lit_hallu.components import Amount, Component, Count, Share, TokenLimit
 from lit_hallu.data.pictures import Picture
+from lit_hallu.messages import Prompt, Reply
 from lit_hallu.metrics.chair import caption_counts, chair_scores
-from lit_hallu.models.messages import Prompt, Reply
 from lit_hallu.objects.lexicon import Lexicon
 
 # By kind. No method trains on these, and the drift report has others.

@@ -4,12 +4,10 @@ from typing import Any, ClassVar
 
 import torch
 
+from lit_hallu.artifacts import EditFile, HeadFile
+from lit_hallu.backbone import Backbone, Head
 from lit_hallu.methods.base import Method
 from lit_hallu.methods.guard import Guard
-from lit_hallu.models.edit_file import EditFile
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.head import Head
-from lit_hallu.models.head_file import HeadFile
 from lit_hallu.vlm import VLM
 
 

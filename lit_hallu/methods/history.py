@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lit_hallu.artifacts import picture_marks, seen_pictures, short_keys
 from lit_hallu.data.pictures import Picture
-from lit_hallu.models.marks import picture_marks, seen_pictures, short_keys
 
 
 @dataclass

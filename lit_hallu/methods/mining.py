@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from lit_hallu.backbone import Backbone
+from lit_hallu.backbone.loading import Chat
 from lit_hallu.data.corpus import Candidate
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.photos import Photo
 from lit_hallu.errors import UserError
-from lit_hallu.models.chat import Chat
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.messages import Draw, Exchange, Prompt
+from lit_hallu.messages import Draw, Exchange, Prompt
 from lit_hallu.objects.lexicon import Lexicon, Mention
 from lit_hallu.objects.spans import forget_spans, tokens_in, units
 

@@ -7,9 +7,9 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
+from lit_hallu.backbone import cosine_with_warmup
 from lit_hallu.datamodule import Batches, HalluDataModule
 from lit_hallu.methods.base import Method
-from lit_hallu.models.schedule import cosine_with_warmup
 
 
 class GradientDescent(LightningModule):

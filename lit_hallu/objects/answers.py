@@ -3,9 +3,9 @@
 import re
 import unicodedata
 
-from lit_hallu.objects.outline import json_fields
+from lit_hallu.objects.english.outline import json_fields
+from lit_hallu.objects.english.words import GRAMMAR
 from lit_hallu.objects.replies import is_refusal, without_thinking
-from lit_hallu.objects.words import GRAMMAR
 
 _LETTERS = r"(?:[^\W\d_\u4e00-\u9fff][\u0300-\u036f]*)+"  # Chinese has no spaces, so it parts from other scripts
 _WORD = re.compile(rf"{_LETTERS}(?:'{_LETTERS})?|[\u4e00-\u9fff]+")

@@ -3,12 +3,12 @@
 from collections.abc import Collection
 from itertools import groupby
 
-from lit_hallu.objects.denial import list_end
+from lit_hallu.objects.english.denial import list_end
+from lit_hallu.objects.english.outline import LONGEST_NAME, Field
+from lit_hallu.objects.english.tagging import parse, token_at
+from lit_hallu.objects.english.words import GRAMMAR, Token
 from lit_hallu.objects.lexicon import builtin
 from lit_hallu.objects.nouns import RELATED, WORDS, is_thing, kinds_of, opener_of
-from lit_hallu.objects.outline import LONGEST_NAME, Field
-from lit_hallu.objects.tagging import parse, token_at
-from lit_hallu.objects.words import GRAMMAR, Token
 
 _QUOTES = {'"': '"', "\u201c": "\u201d"}
 _SENTENCE_ENDS = frozenset(".;!?:\n")

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 
-from lit_hallu.objects.words import GRAMMAR, look_up, normalized, regular_singular
+from lit_hallu.objects.english.words import GRAMMAR, look_up, normalized, regular_singular
 
 _QUALIFIER = re.compile(r"\([^()]*\)")
 _CAMEL = re.compile(r"(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from lit_hallu.objects.denial import DEFINITE
+from lit_hallu.objects.english.denial import DEFINITE
+from lit_hallu.objects.english.tagging import token_at
+from lit_hallu.objects.english.words import GRAMMAR, Token
 from lit_hallu.objects.lexicon import builtin
 from lit_hallu.objects.nouns import WORDS, kinds_of, opener_of, related, usual_name
-from lit_hallu.objects.tagging import token_at
-from lit_hallu.objects.words import GRAMMAR, Token
 
 _ANYONE = frozenset({"person", "figure"})
 _CONTAINING = frozenset({"of", "with", "filled with", "full of"})

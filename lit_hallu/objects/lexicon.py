@@ -12,14 +12,14 @@ from lemminflect import getAllLemmas
 from lit_hallu.errors import UserError
 from lit_hallu.files import digest, read_text
 from lit_hallu.objects import class_names, published
-from lit_hallu.objects.denial import denied
-from lit_hallu.objects.figurative import figurative
-from lit_hallu.objects.language import foreign_language, is_english, likely_languages
-from lit_hallu.objects.markup import claiming_text
+from lit_hallu.objects.english.denial import denied
+from lit_hallu.objects.english.figurative import figurative
+from lit_hallu.objects.english.language import foreign_language, is_english, likely_languages
+from lit_hallu.objects.english.markup import claiming_text
+from lit_hallu.objects.english.senses import names_object
+from lit_hallu.objects.english.tagging import tagged
+from lit_hallu.objects.english.words import Token, normalized, plurals, tokenize
 from lit_hallu.objects.published import split_words
-from lit_hallu.objects.senses import names_object
-from lit_hallu.objects.tagging import tagged
-from lit_hallu.objects.words import Token, normalized, plurals, tokenize
 
 BUILTIN = Path(__file__).with_name("builtin.txt")
 _TOKENIZERS = {"ours": tokenize, "published": published.tokenize}

@@ -2,9 +2,9 @@
 
 from functools import lru_cache
 
+from lit_hallu.objects.english.tagging import token_at
+from lit_hallu.objects.english.words import Token, read_word_sets
 from lit_hallu.objects.lexicon import builtin
-from lit_hallu.objects.tagging import token_at
-from lit_hallu.objects.words import Token, read_word_sets
 
 WORDS = read_word_sets("not_objects.yaml")
 KINDS = WORDS["kinds"]

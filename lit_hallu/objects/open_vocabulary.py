@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from lit_hallu.objects import asides
 from lit_hallu.objects.coreference import Referents
-from lit_hallu.objects.denial import denied
-from lit_hallu.objects.figurative import figurative
-from lit_hallu.objects.language import foreign_language
+from lit_hallu.objects.english.denial import denied
+from lit_hallu.objects.english.figurative import figurative
+from lit_hallu.objects.english.language import foreign_language
+from lit_hallu.objects.english.markup import claiming_text
+from lit_hallu.objects.english.tagging import OPENS_PHRASE, parse, token_at
+from lit_hallu.objects.english.words import GRAMMAR, Token, Word
 from lit_hallu.objects.lexicon import Mention
-from lit_hallu.objects.markup import claiming_text
 from lit_hallu.objects.nouns import KINDS, WORDS, is_thing, opener_of
-from lit_hallu.objects.tagging import OPENS_PHRASE, parse, token_at
-from lit_hallu.objects.words import GRAMMAR, Token, Word
 
 _DESCRIBING = KINDS["materials"] | KINDS["colours"] | KINDS["depiction"] | GRAMMAR["colours"]
 _DESCRIBING |= {"glass", "male", "female", "adult", "side", "front", "back", "top", "middle", "style", "size", "giant"}

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 
 from lit_hallu.files import digest
-from lit_hallu.objects.words import Token, Word
+from lit_hallu.objects.english.words import Token, Word
 
 # A hyphen joins, as in the standard script. An underscore is Markdown.
 _LETTERS = r"(?:[^\W_][\u0300-\u036f]*)+"

@@ -4,8 +4,8 @@ import re
 import statistics
 from collections.abc import Sequence
 
-from lit_hallu.objects.markup import blanked
-from lit_hallu.objects.outline import LONGEST_NAME, Span
+from lit_hallu.objects.english.markup import blanked
+from lit_hallu.objects.english.outline import LONGEST_NAME, Span
 
 _TAGS = r"think|thinking|thought|reasoning|analysis|(?:seed|mm):think"
 _THINKING_STARTS = (

@@ -5,11 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 import torch
 from torch import Tensor
 
+from lit_hallu.backbone import Backbone, Head
 from lit_hallu.data.photos import PhotoId
+from lit_hallu.messages import Exchange
 from lit_hallu.metrics.intervals import Measurement
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.head import Head
-from lit_hallu.models.messages import Exchange
 from lit_hallu.probing.findings import Findings, rows
 from lit_hallu.probing.scoring import means
 

@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
+from lit_hallu.backbone import Backbone, Head
 from lit_hallu.errors import some
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.head import Head
 from lit_hallu.probing.findings import Findings, rows
 from lit_hallu.probing.probes import FittedProbes, layer_keys, lens_margins
 from lit_hallu.probing.scoring import accuracies, means

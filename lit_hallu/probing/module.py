@@ -9,6 +9,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from lit_hallu.artifacts import open_trained
+from lit_hallu.backbone import Backbone, Head
 from lit_hallu.components import Count, Positive, Whole
 from lit_hallu.data.counterfactuals import MIN_SHARE
 from lit_hallu.data.dataset import Dataset
@@ -16,9 +18,6 @@ from lit_hallu.data.pictures import Picture
 from lit_hallu.datamodule import Batches, HalluDataModule
 from lit_hallu.errors import UserError, some
 from lit_hallu.lightning_base import FrozenModule
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.head import Head
-from lit_hallu.models.trained import open_trained
 from lit_hallu.probing.findings import Findings
 from lit_hallu.probing.layerwise import layerwise
 from lit_hallu.probing.probes import FittedProbes, fit_probes

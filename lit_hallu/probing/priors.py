@@ -7,10 +7,10 @@ from typing import Any
 
 from torch import Tensor
 
+from lit_hallu.backbone import Backbone
 from lit_hallu.data.photos import PhotoId
+from lit_hallu.messages import Exchange
 from lit_hallu.metrics.divergence import jensen_shannon
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.messages import Exchange
 from lit_hallu.objects.lexicon import Lexicon, Mention
 from lit_hallu.objects.spans import tokens_in
 from lit_hallu.probing.findings import Findings, rows

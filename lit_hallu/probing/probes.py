@@ -7,11 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from lit_hallu.backbone import Backbone, Head, cache_layers
 from lit_hallu.metrics.ranking import best_threshold
 from lit_hallu.metrics.regression import Problem, solve
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.head import Head
-from lit_hallu.models.layers import cache_layers
 from lit_hallu.probing.sites import Site, by_site, features
 from lit_hallu.probing.tasks import Task
 from lit_hallu.progress import progress

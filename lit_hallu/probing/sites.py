@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from lit_hallu.models.store import Store
+from lit_hallu.backbone.cache import Store
 
 TOKEN_STREAMS = ("image", "text", "last")
 

@@ -9,7 +9,7 @@ from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.photos import Photo, PhotoId
 from lit_hallu.data.subsets import shuffled_photos
 from lit_hallu.errors import Unavailable, UserError, some
-from lit_hallu.models.messages import Prompt
+from lit_hallu.messages import Prompt
 from lit_hallu.objects.answers import question
 from lit_hallu.objects.class_names import spoken
 

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from lit_hallu.data.pictures import Picture
-from lit_hallu.models.messages import Reply
+from lit_hallu.messages import Reply
 from lit_hallu.reporting import overview
 from lit_hallu.reporting.examples import thumbnail
 from lit_hallu.reporting.glossary import Glossary

@@ -12,7 +12,7 @@ from lit_hallu.reporting.glossary import Glossary, by_group
 from lit_hallu.reporting.numbers import counted, interval
 from lit_hallu.reporting.report import write_page
 from lit_hallu.reporting.results import Results
-from lit_hallu.reporting.score_tables import score_table
+from lit_hallu.reporting.tables.scores import score_table
 
 _SHOWN = 300
 _FIELDS = ("word", "start", "end", "confidence", "invented")

@@ -8,16 +8,16 @@ from typing import Any
 from lit_hallu.errors import some
 from lit_hallu.files import read_json, schema_of, write_json, write_text
 from lit_hallu.reporting import overview
-from lit_hallu.reporting.comparison_figures import publish_comparison
 from lit_hallu.reporting.definitions import CHAIR_LIMIT
-from lit_hallu.reporting.differences import differences
+from lit_hallu.reporting.figures.comparison import publish_comparison
 from lit_hallu.reporting.finished import Run, Trial
 from lit_hallu.reporting.glossary import Glossary
-from lit_hallu.reporting.latex import latex
 from lit_hallu.reporting.numbers import counted
 from lit_hallu.reporting.report import figure_of, where_to_look, write_page
-from lit_hallu.reporting.run_tables import EQUAL_RECALL, RunTables
-from lit_hallu.reporting.tables import Table
+from lit_hallu.reporting.tables.differences import differences
+from lit_hallu.reporting.tables.latex import latex
+from lit_hallu.reporting.tables.runs import EQUAL_RECALL, RunTables
+from lit_hallu.reporting.tables.table import Table
 
 ROWS_FILE = "rows.json"
 _FIGURES = ("tradeoff", "tuning")

@@ -8,7 +8,7 @@ from typing import Any
 
 from lit_hallu.benchmarks.base import Outcome
 from lit_hallu.data.pictures import Picture
-from lit_hallu.reporting.tables import Cell, Column, Table
+from lit_hallu.reporting.tables.table import Cell, Column, Table
 
 _PHOTOS, _OBJECTS, _THUMBNAIL = 12, 10, (360, 360)
 CAPTION_FIELDS = {"answer", "mentions", "hallucinated", "truth"}

@@ -8,7 +8,7 @@ from lit_hallu.reporting import overview
 from lit_hallu.reporting.definitions import ANSWERS, PROBE_MEASURES
 from lit_hallu.reporting.numbers import counted, interval, number
 from lit_hallu.reporting.report import Opening
-from lit_hallu.reporting.tables import Cell, Column, Table
+from lit_hallu.reporting.tables.table import Cell, Column, Table
 
 
 def probe_opening(metrics: Mapping[str, Estimate], provenance: Mapping[str, Any], best_sites: int) -> Opening:

@@ -15,8 +15,8 @@ from lit_hallu.files import write_text
 from lit_hallu.reporting import examples, overview
 from lit_hallu.reporting.definitions import CHAIR_LIMIT, FIGURES
 from lit_hallu.reporting.glossary import Glossary, by_group
-from lit_hallu.reporting.score_tables import drift_table, score_table
-from lit_hallu.reporting.tables import Table
+from lit_hallu.reporting.tables.scores import drift_table, score_table
+from lit_hallu.reporting.tables.table import Table
 
 _PATH_START = re.compile(r"""(?<![^\s"'(=\[])/""")
 

@@ -6,13 +6,13 @@ import pytest
 import torch
 
 from lit_hallu import recipes
+from lit_hallu.backbone.loading.settings import ModelSettings
+from lit_hallu.backbone.model import Backbone
 from lit_hallu.checking.verifiers import Query, Verifier
 from lit_hallu.components import find_class, parameters
 from lit_hallu.decoding import Decoder
 from lit_hallu.fit import fit
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.messages import Prompt, Reply
-from lit_hallu.models.settings import ModelSettings
+from lit_hallu.messages import Prompt, Reply
 from lit_hallu.objects.open_vocabulary import find_objects
 from lit_hallu.probe import probe
 from lit_hallu.ranks import Ranks

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
+from lit_hallu.backbone import Head
+from lit_hallu.backbone.helpers import Matcher
 from lit_hallu.checking.signals import log_probability
 from lit_hallu.components import Amount, Count, Whole
 from lit_hallu.decoding.base import Decoder
-from lit_hallu.models.head import Head
-from lit_hallu.models.matcher import Matcher
-from lit_hallu.models.messages import Draw, Exchange, Prompt, Reply
+from lit_hallu.messages import Draw, Exchange, Prompt, Reply
 
 
 @dataclass(frozen=True)

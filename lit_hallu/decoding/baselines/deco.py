@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from lit_hallu.backbone.interventions import EarlyExits
 from lit_hallu.components import Amount, Count, Share
 from lit_hallu.decoding.rescoring import Rescoring
-from lit_hallu.models.hooks import EarlyExits
 
 
 def correct(logits: Tensor, earlier: Tensor, alpha: float, top_k: int, top_p: float) -> tuple[Tensor, Tensor]:

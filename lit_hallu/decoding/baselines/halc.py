@@ -11,14 +11,13 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from lit_hallu.backbone import Head
+from lit_hallu.backbone.helpers import Corners, Detector, Matcher
 from lit_hallu.checking.extraction import Extractor
 from lit_hallu.components import Amount, Count, Share
 from lit_hallu.decoding.base import Decoder
+from lit_hallu.messages import Exchange, Prompt, Reply
 from lit_hallu.metrics.divergence import jensen_shannon
-from lit_hallu.models.detector import Corners, Detector
-from lit_hallu.models.head import Head
-from lit_hallu.models.matcher import Matcher
-from lit_hallu.models.messages import Exchange, Prompt, Reply
 from lit_hallu.objects.spans import tokens_in
 
 _MIN_SIDE = 32  # pixels; processors refuse slivers

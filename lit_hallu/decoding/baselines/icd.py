@@ -6,11 +6,11 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor
 
+from lit_hallu.backbone.engine import Row
 from lit_hallu.components import Amount, Share
 from lit_hallu.decoding.baselines.vcd import contrast
 from lit_hallu.decoding.rescoring import Rescoring
-from lit_hallu.models.batch import Row
-from lit_hallu.models.messages import Exchange, Prompt
+from lit_hallu.messages import Exchange, Prompt
 
 # One of the five roles that the authors try.
 _CONFUSED = "You are a confused objects detector to provide a fuzzy overview or impression of the image."

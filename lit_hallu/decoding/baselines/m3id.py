@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from lit_hallu.backbone.engine import Row
 from lit_hallu.components import Amount, Share, Whole
 from lit_hallu.decoding.baselines.vcd import contrast
 from lit_hallu.decoding.rescoring import Rescoring
-from lit_hallu.models.batch import Row
-from lit_hallu.models.messages import Prompt
+from lit_hallu.messages import Prompt
 
 _LARGEST_EXPONENT = 30.0  # by then the contrast alone ranks the tokens, and fp32 would soon overflow
 

@@ -10,15 +10,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from lit_hallu.backbone import Head
+from lit_hallu.backbone.engine import Batch, Row, Written
+from lit_hallu.backbone.interventions import LastAttention
+from lit_hallu.backbone.loading import shared_length
 from lit_hallu.components import Amount, Count, Whole
 from lit_hallu.decoding.base import Decoder
 from lit_hallu.errors import UserError
-from lit_hallu.models.batch import Batch, Row
-from lit_hallu.models.chat import shared_length
-from lit_hallu.models.generation import Written
-from lit_hallu.models.head import Head
-from lit_hallu.models.hooks import LastAttention
-from lit_hallu.models.messages import Prompt, Reply
+from lit_hallu.messages import Prompt, Reply
 
 _OPENING = 10  # a reply's first tokens are rewarded for attending to the image, and are never rolled back to
 

@@ -6,13 +6,12 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor
 
+from lit_hallu.backbone.engine import Hooks, Row
+from lit_hallu.backbone.interventions import ImageAttention
 from lit_hallu.components import Amount, Share
 from lit_hallu.decoding.baselines.vcd import contrast
 from lit_hallu.decoding.rescoring import Rescoring
-from lit_hallu.models.batch import Row
-from lit_hallu.models.generation import Hooks
-from lit_hallu.models.image_attention import ImageAttention
-from lit_hallu.models.messages import Prompt
+from lit_hallu.messages import Prompt
 
 
 @dataclass(eq=False, kw_only=True)

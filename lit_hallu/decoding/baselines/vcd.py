@@ -7,10 +7,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from lit_hallu.backbone.engine import Row
 from lit_hallu.components import Amount, Share
 from lit_hallu.decoding.rescoring import Rescoring
-from lit_hallu.models.batch import Row
-from lit_hallu.models.messages import Prompt
+from lit_hallu.messages import Prompt
 
 
 def contrast(logits: Tensor, degraded: Tensor, alpha: float | Tensor, beta: float) -> tuple[Tensor, Tensor]:

@@ -5,11 +5,11 @@ from typing import Literal
 
 from torch import Tensor
 
+from lit_hallu.backbone.engine import Row
 from lit_hallu.components import Amount, Share
 from lit_hallu.decoding.baselines.vcd import contrast
 from lit_hallu.decoding.rescoring import NO_IMAGE, Rescoring
-from lit_hallu.models.batch import Row
-from lit_hallu.models.messages import Prompt
+from lit_hallu.messages import Prompt
 
 
 @dataclass(eq=False, kw_only=True)

@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from lit_hallu.backbone.engine import Draft, Hooks
+from lit_hallu.backbone.interventions import EarlyExits, Steering, feed_forwards, last_residuals
 from lit_hallu.components import Amount, Share
 from lit_hallu.decoding.rescoring import Rescoring
-from lit_hallu.models.generation import Draft, Hooks
-from lit_hallu.models.hooks import EarlyExits
-from lit_hallu.models.steering import Steering, feed_forwards, last_residuals
 
 _FP32_ERROR = 1e-4  # relative, after many operations
 

@@ -6,12 +6,11 @@ from pathlib import Path
 
 from torch import Tensor
 
+from lit_hallu.artifacts import EditFile
+from lit_hallu.backbone import Backbone, Head
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.errors import UserError
 from lit_hallu.methods.base import Method
-from lit_hallu.models.edit_file import EditFile
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.head import Head
 
 
 class Editing(Method):

@@ -7,17 +7,17 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from lit_hallu.backbone import Trainable
 from lit_hallu.components import Amount, Count, Share, Whole
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.pictures import Picture
+from lit_hallu.messages import Exchange
 from lit_hallu.methods.baselines.tuning import Tuning, log_probs
 from lit_hallu.methods.guard import Guard
-from lit_hallu.methods.mix import Average, MixSample, token_weights
-from lit_hallu.methods.obliviate import Obliviate
-from lit_hallu.methods.samples import Retain, UnlearningSet, unlearning_workload
+from lit_hallu.methods.obliviate.method import Obliviate
+from lit_hallu.methods.obliviate.mix import Average, MixSample, token_weights
+from lit_hallu.methods.obliviate.samples import Retain, UnlearningSet, unlearning_workload
 from lit_hallu.methods.workload import Workload
-from lit_hallu.models.messages import Exchange
-from lit_hallu.models.trainable import Trainable
 from lit_hallu.vlm import VLM
 
 

@@ -6,14 +6,14 @@ from pathlib import Path
 from torch import Tensor
 from torch.nn import functional as F
 
+from lit_hallu.backbone import Trainable
 from lit_hallu.components import Amount, Count, Positive, Share, Whole
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.pictures import Picture
+from lit_hallu.messages import Exchange
 from lit_hallu.methods.baselines.pairs import AnswerPair, OnPairs, PairSource
 from lit_hallu.methods.baselines.tuning import Tuning, log_probs
 from lit_hallu.methods.guard import Guard
-from lit_hallu.models.messages import Exchange
-from lit_hallu.models.trainable import Trainable
 from lit_hallu.vlm import VLM
 
 

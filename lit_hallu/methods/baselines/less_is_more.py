@@ -5,16 +5,16 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
+from lit_hallu.backbone import Trainable
 from lit_hallu.components import Amount, Count, Share, Whole
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.pictures import Picture
+from lit_hallu.messages import Exchange
 from lit_hallu.methods.baselines.tuning import Tuning, log_probs
 from lit_hallu.methods.guard import Guard
 from lit_hallu.methods.mining import mine
-from lit_hallu.methods.samples import Retain, own_exchanges, reference_exchanges, retains_own
+from lit_hallu.methods.obliviate.samples import Retain, own_exchanges, reference_exchanges, retains_own
 from lit_hallu.methods.workload import Workload, mined_captions
-from lit_hallu.models.messages import Exchange
-from lit_hallu.models.trainable import Trainable
 from lit_hallu.vlm import VLM
 
 

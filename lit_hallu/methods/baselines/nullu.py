@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lit_hallu.backbone import cache_layers
 from lit_hallu.components import Count, Share, Whole
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.pictures import Picture
@@ -15,7 +16,6 @@ from lit_hallu.methods.baselines.pairs import OnPairs, PairSource
 from lit_hallu.methods.guard import Guard
 from lit_hallu.methods.optimization import SolvedAtOnce
 from lit_hallu.methods.workload import Workload
-from lit_hallu.models.layers import cache_layers
 from lit_hallu.vlm import VLM
 
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.download import locate
-from lit_hallu.data.preferences import Preference, read_preferences
+from lit_hallu.data.published.preferences import Preference, read_preferences
 from lit_hallu.data.subsets import shuffled
 from lit_hallu.errors import UserError
 from lit_hallu.files import digest, write_records
+from lit_hallu.messages import Exchange, Prompt
 from lit_hallu.methods.baselines.editing import Editing
 from lit_hallu.methods.mining import Mined, mine, without_false_sentences
 from lit_hallu.methods.workload import HALLUCINATING, Workload, mined_captions
-from lit_hallu.models.messages import Exchange, Prompt
 
 log = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from lit_hallu.backbone import Trainable
 from lit_hallu.components import Amount, Share
+from lit_hallu.messages import Exchange
 from lit_hallu.methods.baselines.hadpo import HaDpo, dpo_loss
 from lit_hallu.methods.baselines.pairs import AnswerPair
 from lit_hallu.methods.baselines.tuning import log_probs
 from lit_hallu.methods.workload import Workload
-from lit_hallu.models.messages import Exchange
-from lit_hallu.models.trainable import Trainable
 from lit_hallu.vlm import VLM
 
 

@@ -8,21 +8,19 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
+from lit_hallu.artifacts import EditFile
+from lit_hallu.backbone import Backbone, Head, Trainable
 from lit_hallu.components import Amount, Count, Share, Whole
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.pictures import Picture
 from lit_hallu.datamodule import HalluDataModule
 from lit_hallu.errors import UserError
+from lit_hallu.messages import Exchange
 from lit_hallu.methods.baselines.editing import Editing
 from lit_hallu.methods.guard import Guard
-from lit_hallu.methods.mix import MixBatches, MixSampler
+from lit_hallu.methods.obliviate.mix import MixBatches, MixSampler
 from lit_hallu.methods.optimization import GradientDescent
 from lit_hallu.methods.workload import Workload
-from lit_hallu.models.edit_file import EditFile
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.head import Head
-from lit_hallu.models.messages import Exchange
-from lit_hallu.models.trainable import Trainable
 from lit_hallu.vlm import VLM
 
 Example = TypeVar("Example")

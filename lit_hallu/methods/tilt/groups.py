@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.head import Head
+from lit_hallu.backbone import Backbone, Head
 from lit_hallu.objects.lexicon import Lexicon
 
 _MIN_USES = 3

@@ -8,7 +8,7 @@ from lit_hallu.checking.extraction import Listed
 from lit_hallu.checking.verifiers import Verifier
 from lit_hallu.data.photos import Photo
 from lit_hallu.decoding.candidates import check
-from lit_hallu.models.messages import Exchange, Prompt, Reply
+from lit_hallu.messages import Exchange, Prompt, Reply
 from lit_hallu.objects.lexicon import Lexicon
 
 

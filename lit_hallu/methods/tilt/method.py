@@ -9,7 +9,8 @@ from typing import Annotated, Any
 import torch
 from pydantic import Field
 
-from lit_hallu.benchmarks.chair import ChairBenchmark
+from lit_hallu.backbone import Backbone, Head
+from lit_hallu.benchmarks.captions.chair import ChairBenchmark
 from lit_hallu.checking.verifiers import Verifier
 from lit_hallu.components import Amount, Count, Positive, Share, Whole, make
 from lit_hallu.data.counterfactuals import build_pairs
@@ -20,6 +21,7 @@ from lit_hallu.data.subsets import shuffled_photos
 from lit_hallu.errors import some
 from lit_hallu.files import digest, write_records
 from lit_hallu.fingerprint import code_digest
+from lit_hallu.messages import Prompt
 from lit_hallu.methods.guard import Guard
 from lit_hallu.methods.head_method import HeadMethod
 from lit_hallu.methods.mining import round_size
@@ -29,10 +31,7 @@ from lit_hallu.methods.tilt.objects import ObjectPositions
 from lit_hallu.methods.tilt.questions import QuestionPositions, questions_about
 from lit_hallu.methods.tilt.shifts import Shifts
 from lit_hallu.methods.workload import Workload, mined_captions
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.head import Head
-from lit_hallu.models.messages import Prompt
-from lit_hallu.reporting.training_figures import publish_strengths
+from lit_hallu.reporting.figures.training import publish_strengths
 from lit_hallu.vlm import VLM
 
 FLOORS = Guard(share=0.25, min_recall=0.97, max_repetition_rise=2)

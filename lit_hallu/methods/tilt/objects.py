@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from lit_hallu.backbone import Backbone
 from lit_hallu.errors import UserError
-from lit_hallu.methods.samples import nothing_to_forget
+from lit_hallu.methods.obliviate.samples import nothing_to_forget
 from lit_hallu.methods.tilt.groups import Groups, Place, log_totals, object_groups
 from lit_hallu.methods.tilt.labels import Labelled
 from lit_hallu.methods.tilt.solver import solve
-from lit_hallu.models.frozen import Backbone
 from lit_hallu.objects.lexicon import Lexicon
 from lit_hallu.objects.spans import tokens_in
 

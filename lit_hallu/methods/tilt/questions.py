@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from lit_hallu.backbone import Backbone
 from lit_hallu.data.counterfactuals import Pair
+from lit_hallu.messages import Exchange, Prompt
 from lit_hallu.methods.tilt.groups import Groups, log_totals
 from lit_hallu.methods.tilt.solver import solve
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.messages import Exchange, Prompt
 from lit_hallu.objects.answers import question
 from lit_hallu.objects.class_names import spoken
 

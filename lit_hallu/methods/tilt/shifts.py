@@ -7,12 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lit_hallu.backbone import Backbone, Head
+from lit_hallu.backbone.cache import tensor_digest
 from lit_hallu.callbacks.cost import memory_in_use
 from lit_hallu.methods.tilt.objects import ObjectPositions
 from lit_hallu.methods.tilt.questions import QuestionPositions
-from lit_hallu.models.frozen import Backbone
-from lit_hallu.models.head import Head
-from lit_hallu.models.store import tensor_digest
 
 
 class Shifts:

@@ -1,0 +1,22 @@
+"""Trained heads and edits as files: writing, finding, applying and exporting them."""
+
+from lit_hallu.artifacts.apply import apply_head
+from lit_hallu.artifacts.edit_file import EditFile
+from lit_hallu.artifacts.export import write_checkpoint
+from lit_hallu.artifacts.head_file import TENSOR, HeadFile
+from lit_hallu.artifacts.locating import open_trained
+from lit_hallu.artifacts.photo_hashes import picture_marks, seen_pictures, short_keys
+from lit_hallu.artifacts.private_record import public_name
+
+__all__ = [
+    "TENSOR",
+    "EditFile",
+    "HeadFile",
+    "apply_head",
+    "open_trained",
+    "picture_marks",
+    "public_name",
+    "seen_pictures",
+    "short_keys",
+    "write_checkpoint",
+]

@@ -1,0 +1,96 @@
+"""edit.safetensors: what a baseline changed in the language model, with a head file's metadata.
+
+A tensor NAME replaces that weight, and a pair NAME.up and NAME.down adds its product to it. Names are those within
+the language model, apart from `lm_head.weight`, of which `.rows` and `.values` may replace some rows.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import torch
+from safetensors import safe_open
+from torch import Tensor, nn
+
+from lit_hallu.artifacts.head_file import TENSOR, HeadFile, read_header
+from lit_hallu.backbone.cache import tensor_digest
+from lit_hallu.backbone.loading import language_model
+from lit_hallu.files import digest, schema_of
+
+
+@dataclass(frozen=True)
+class EditFile(HeadFile):
+    """An edit on disk: `EditFile.of(backbone, path, epoch, pictures).write_changes(tensors)`."""
+
+    NAME: ClassVar[str] = "edit.safetensors"
+
+    @staticmethod
+    def _holds(names: list[str], metadata: dict[str, str]) -> bool:
+        return metadata.get("kind") == "edit"
+
+    def write_changes(self, tensors: dict[str, Tensor]) -> None:
+        self._write(tensors, "edit", changed_numbers=sum(tensor.numel() for tensor in tensors.values()))
+
+    def _tensor(self, name: str) -> Tensor:
+        with safe_open(self.path, "pt") as file:
+            return file.get_tensor(name)
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return read_header(self.path)[0]
+
+    @cached_property
+    def key(self) -> str:
+        """Of the tensors: safetensors orders a file's metadata at random."""
+        return digest({name: tensor_digest(self._tensor(name)) for name in self._names})
+
+    @property
+    def replaced(self) -> list[str]:
+        """The language model's weights that the edit holds whole."""
+        return [name for name in self._names if not (name.endswith((".up", ".down")) or name.startswith(TENSOR))]
+
+    @property
+    def changes_head(self) -> bool:
+        return any(name.startswith(TENSOR) for name in self._names)
+
+    def factors(self) -> dict[str, tuple[Tensor, Tensor]]:
+        """(up, down) for each linear layer of the language model that has a low-rank update."""
+        names = [
+            name.removesuffix(".up") for name in self._names if name.endswith(".up") and not name.startswith(TENSOR)
+        ]
+        return {n.removesuffix(".weight"): (self._tensor(f"{n}.up"), self._tensor(f"{n}.down")) for n in names}
+
+    def weight(self, untouched: Tensor) -> Tensor:
+        weight = self._tensor(TENSOR).float() if TENSOR in self._names else untouched.detach().float().cpu()
+        if f"{TENSOR}.rows" in self._names:
+            return weight.index_copy(0, self._tensor(f"{TENSOR}.rows"), self._tensor(f"{TENSOR}.values"))
+        if f"{TENSOR}.up" in self._names:
+            return weight + self._tensor(f"{TENSOR}.up") @ self._tensor(f"{TENSOR}.down")
+        return weight
+
+    def with_head(self, weight: Tensor, before: Tensor) -> dict[str, Tensor]:
+        """This edit's tensors, and a head that was trained on top of it from `before`."""
+        tensors = {name: self._tensor(name) for name in self._names if not name.startswith(TENSOR)}
+        rows = (weight != before).any(1).nonzero()[:, 0]
+        if self.changes_head or 2 * len(rows) > len(weight):
+            return tensors | {TENSOR: weight}
+        return tensors | {f"{TENSOR}.rows": rows, f"{TENSOR}.values": weight[rows]}
+
+    @torch.no_grad()
+    def replace_weights(self, model: Any, as_trained: bool = False) -> None:
+        """`as_trained` keeps in fp32 what autocast left in fp32 during training: all but the linear layers."""
+        language = language_model(model)
+        with schema_of(f"The model for {self.path}"):
+            for name in self.replaced:
+                weight, owner = language.get_parameter(name), language.get_submodule(name.rpartition(".")[0])
+                if as_trained and not isinstance(owner, nn.Linear):
+                    weight.data = weight.data.float()
+                weight.copy_(self._tensor(name))
+
+    @torch.no_grad()
+    def merge_factors(self, model: Any) -> None:
+        """For a model in fp32."""
+        with schema_of(f"The model for {self.path}"):
+            for name, (up, down) in self.factors().items():
+                weight = language_model(model).get_submodule(name).weight
+                weight += up.to(weight) @ down.to(weight)

@@ -1,0 +1,5 @@
+"""Results on disk, under keys that cover all that they depend on."""
+
+from lit_hallu.backbone.cache.store import Store, tensor_digest, write_tensors
+
+__all__ = ["Store", "tensor_digest", "write_tensors"]

@@ -1,0 +1,61 @@
+"""The output layer, apart from the model: a function from final states to logits."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from lit_hallu.backbone.cache.store import tensor_digest
+from lit_hallu.backbone.engine.cpu_kernels import linear
+from lit_hallu.backbone.engine.modes import outside_inference_mode
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """logits = cap * tanh(scale * (W h + b) / cap), in fp32. Most models have no b, scale or cap.
+
+    Called with final states (..., hidden), it returns logits (..., vocabulary), whatever autocast is on.
+
+    >>> Head(torch.eye(2), scale=2.0)(torch.tensor([1.0, 3.0])).tolist()
+    [2.0, 6.0]
+    """
+
+    weight: Tensor  # (vocabulary, hidden)
+    bias: Tensor | None = None
+    scale: float = 1.0
+    cap: float | None = None
+
+    def __call__(self, states: Tensor) -> Tensor:
+        with torch.autocast(self.weight.device.type, enabled=False):
+            return self.finish(linear(states.to(self.weight), self.weight, self.bias))
+
+    def finish(self, raw: Tensor) -> Tensor:
+        """What the model does to the linear layer's output."""
+        logits = raw if self.scale == 1 else raw * self.scale
+        return logits if self.cap is None else torch.tanh(logits / self.cap) * self.cap
+
+    def with_weight(self, weight: Tensor) -> "Head":
+        return replace(self, weight=weight, bias=None if self.bias is None else self.bias.to(weight.device))
+
+    def to(self, device: torch.device) -> "Head":
+        with outside_inference_mode():
+            return self.with_weight(self.weight.to(device))
+
+    def only(self, tokens: list[int]) -> "Head":
+        """A head that gives the logits of these tokens alone."""
+        return replace(self, weight=self.weight[tokens], bias=None if self.bias is None else self.bias[tokens])
+
+    @cached_property
+    def key(self) -> str:
+        return tensor_digest(self.weight)
+
+    def tensors(self) -> dict[str, Tensor]:
+        numbers = torch.tensor([self.scale, self.cap or 0.0], dtype=torch.float64)
+        return {"weight": self.weight, "numbers": numbers} | ({} if self.bias is None else {"bias": self.bias})
+
+    @classmethod
+    def from_tensors(cls, tensors: dict[str, Tensor]) -> "Head":
+        scale, cap = tensors["numbers"].tolist()
+        bias = tensors["bias"].float() if "bias" in tensors else None
+        return cls(tensors["weight"].float(), bias, scale, cap or None)

@@ -1,0 +1,97 @@
+"""The model with a language side that learns, in whole or through LoRA. The vision side stays frozen."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lit_hallu.artifacts import TENSOR, public_name
+from lit_hallu.backbone.cache.store import tensor_digest
+from lit_hallu.backbone.engine.batch import Row, pass_inputs
+from lit_hallu.backbone.engine.transformers_engine import PlainNetwork
+from lit_hallu.backbone.model import Backbone
+from lit_hallu.errors import writing
+from lit_hallu.files import digest, write_bytes
+from lit_hallu.messages import Exchange
+
+
+class Trainable:
+    """A copy of a backbone's model whose language side gets gradients. A user's loaded model is not touched.
+
+    Without a `rank`, every weight of the language model trains, and the head too; with one, a LoRA adapter on each
+    linear layer. Trained weights are in fp32, whatever the dtype of the passes::
+
+        model = Trainable(backbone, rank=8, scale=2.0, seed=0)
+        optimizer = torch.optim.AdamW(model.weights.values())
+        (logits,) = model.logits([exchange])
+    """
+
+    def __init__(self, backbone: Backbone, rank: int | None, scale: float, seed: int) -> None:
+        backbone.require_merged()
+        self.backbone, self.scale, self.lora = backbone, scale, rank is not None
+        self.head = backbone.head.to(backbone.ranks.device)
+        self.network = backbone.private_network()
+        self.network.mixed = self.network.dtype != torch.float32
+        model, language = self.network.model, self.network.language
+        if rank is None:
+            language.float().requires_grad_(True)
+            self.head = self.head.with_weight(nn.Parameter(self.head.weight.clone()))
+        else:
+            from peft import LoraConfig, get_peft_model
+
+            torch.manual_seed(seed)
+            linear = {module for module in language.modules() if isinstance(module, nn.Linear)}
+            targets = [name for name, module in model.named_modules() if module in linear]
+            config = LoraConfig(r=rank, lora_alpha=scale * rank, target_modules=targets)  # type: ignore[arg-type]
+            self._peft = get_peft_model(model, config, revision=backbone.source.revision)
+            config.base_model_name_or_path = public_name(backbone.source.pinned_name)
+        self.weights: dict[str, Any] = {
+            name: value for name, value in language.named_parameters() if value.requires_grad
+        }
+        for value in self.weights.values():
+            value.data = value.data.float()
+        self.weights |= {} if self.lora else {TENSOR: self.head.weight}
+
+    def _row(self, exchange: Exchange) -> Row:
+        row = self.backbone.row(exchange, self.backbone.encoded(exchange.prompt.picture, network=self.network))
+        return replace(row, prompt=[*row.prompt, *row.answer[:-1]])
+
+    def logits(self, exchanges: Sequence[Exchange]) -> list[Tensor]:
+        """For each exchange (answer tokens, vocabulary)."""
+        network, rows = self.network, list(map(self._row, exchanges))
+        if isinstance(network, PlainNetwork):
+            states = [network.whole_pass(row)[0] for row in rows]
+        else:
+            states = list(network.forward(**pass_inputs(network, rows)))
+        sizes = [len(exchange.answer) for exchange in exchanges]
+        return list(self.head(torch.cat([row[-size:] for row, size in zip(states, sizes, strict=True)])).split(sizes))
+
+    def changes(self) -> dict[str, Tensor]:
+        """As an `EditFile` holds them."""
+        if not self.lora:
+            return self.weights
+        factors = {".lora_A.default.weight": ("down", 1.0), ".lora_B.default.weight": ("up", self.scale)}
+        return {
+            f"{name.removesuffix(suffix)}.weight.{part}": factor * value.detach()
+            for name, value in self.weights.items()
+            for suffix, (part, factor) in factors.items()
+            if name.endswith(suffix)
+        }
+
+    def as_backbone(self) -> Backbone:
+        """The model as it is now, on the same weights and with cache keys of its own. It serves until the next step."""
+        variant = digest({name: tensor_digest(value) for name, value in self.changes().items()})
+        head = self.head.with_weight(self.head.weight.detach().to("cpu", copy=not self.lora))
+        return self.backbone.running_on(self.network, head, digest("in training", variant))
+
+    def save_adapter(self, folder: Path) -> None:
+        """LoRA's weights as peft saves them, for `PeftModel.from_pretrained(model, folder)`. Without LoRA, nothing."""
+        if self.lora:
+            with TemporaryDirectory() as scratch, writing(scratch):  # peft would rewrite the folder's README.md
+                self._peft.save_pretrained(scratch, save_embedding_layers=False)
+                for path in Path(scratch).glob("adapter_*"):
+                    write_bytes(folder / path.name, path.read_bytes())

@@ -1,0 +1,121 @@
+"""A language model as judge. Stopped judging resumes, and finished judging leaves no verdict behind."""
+
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from lit_hallu.components import Count, Positive
+from lit_hallu.data.pictures import Picture
+from lit_hallu.errors import UserError
+from lit_hallu.files import default_cache, digest, read_json, write_json
+from lit_hallu.servers import Endpoint, with_image
+
+_verdict_folders: ContextVar[set[Path] | None] = ContextVar("verdict_folders", default=None)
+
+
+@contextmanager
+def resumable_judging() -> Iterator[set[Path]]:
+    """Verdicts stay on disk until the outermost such block has ended without an error. It yields their folders."""
+    if (folders := _verdict_folders.get()) is not None:
+        yield folders
+        return
+    former = _verdict_folders.set(folders := set())
+    try:
+        yield folders
+    finally:
+        _verdict_folders.reset(former)
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a judge is asked."""
+
+    text: str
+    system: str | None = None
+    picture: Picture | None = None
+    temperature: float = 0.0
+
+    @property
+    def key(self) -> str:
+        return digest(self.system, self.text, self.picture and self.picture.key, self.temperature)
+
+    def messages(self) -> list[dict[str, Any]]:
+        system = [{"role": "system", "content": self.system}] if self.system else []
+        return [
+            *system,
+            {"role": "user", "content": with_image(self.picture, self.text) if self.picture else self.text},
+        ]
+
+
+@dataclass(eq=False)
+class Judge(Endpoint):
+    """The model `name` at an OpenAI-compatible endpoint. It takes requests, and returns the text of each verdict.
+
+    A reply that cannot be parsed is asked for again, `attempts` times in all. `later` tells a benchmark to save its
+    answers unjudged. With a `url`, the key is $LIT_HALLU_JUDGE_KEY.
+
+    Verdicts are kept under `cache` only until the call, or a `resumable_judging` around it, has ended: nothing says
+    that a server keeps the same weights under a name.
+
+        judge = Judge("gpt-4o")
+        judge.verdicts([Request("Rate this from 0 to 6: ...")], parse=lambda text: re.search(r"[0-6]", text))
+    """
+
+    timeout: Positive = 120.0
+    attempts: Count = 3
+    later: bool = False
+    cache: str | Path | None = None
+
+    section: ClassVar[str] = "judge"
+    key_variable: ClassVar[str] = "LIT_HALLU_JUDGE_KEY"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._requests: dict[str, dict[str, Any]] = {}
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() if self.name else {"name": "", "url": None}
+
+    def provenance(self) -> dict[str, Any]:
+        """The endpoint, and each kind of request that the verdicts so far came from."""
+        return self.describe() | {"requests": [kind for _, kind in sorted(self._requests.items())]}
+
+    def verdicts(self, requests: Sequence[Request], parse: Callable[[str], object | None]) -> list[str | None]:
+        """For each request the first reply that `parse` accepts, without its thinking; or else the last, or None."""
+        if not self.name:
+            raise UserError("Name a judge with judge.name (and judge.url, unless it is OpenAI's).")
+        distinct = {request.key: request for request in requests}
+        folder = default_cache(self.cache) / "verdicts" / digest(self.describe(), sorted(distinct))
+        with resumable_judging() as folders:
+            folders.add(folder)
+            texts = self.map(lambda key: self._verdict(distinct[key], parse, folder), list(distinct), "Judging")
+        by_key = dict(zip(distinct, texts, strict=True))
+        return [by_key[request.key] for request in requests]
+
+    def _verdict(self, request: Request, parse: Callable[[str], object | None], folder: Path) -> str | None:
+        if (path := folder / f"{request.key}.json").exists():
+            record = read_json(path)
+            self._note(record["request"])
+            return str(record["text"])
+        text = None
+        for _ in range(self.attempts):
+            if (completion := self.ask(request.messages(), temperature=request.temperature)) is None:
+                continue
+            kind = {"sent": completion.sent, "answered_as": completion.model}
+            self._note(kind)
+            # A reply that was cut off may be thinking whose opening tag is in the template.
+            if completion.answer and not completion.truncated:
+                text = completion.answer
+                if parse(text) is not None:
+                    write_json(path, {"text": text, "request": kind})
+                    break
+        return text
+
+    def _note(self, kind: dict[str, Any]) -> None:
+        self._requests[digest(kind)] = kind

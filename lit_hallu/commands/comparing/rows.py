@@ -1,0 +1,150 @@
+"""The rows of a comparison of methods. Each is checked before any runs."""
+
+import copy
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from lit_hallu import recipes
+from lit_hallu.benchmarks.base import Benchmark
+from lit_hallu.commands.config import build, keys
+from lit_hallu.commands.config.settings import Settings, split_arguments
+from lit_hallu.errors import UserError
+from lit_hallu.files import digest
+from lit_hallu.ranks import Ranks
+
+OF_THE_TABLE = re.compile(r"(rows|runs|names|jobs|checker|tuning\.images|tuning\.min_recall|out)(\..*)?")
+CONTROL = "Greedy cut short"
+_OF_COMMAND = {
+    "fit": "trainer drift.images",
+    "evaluate": "trainer.accelerator trainer.devices trainer.num_nodes trainer.enable_progress_bar cost_images "
+    "sweep.n sweep.thresholds sweep.timed_images",
+}
+
+
+@dataclass
+class Row:
+    name: str
+    arguments: list[str]  # its own
+    settings: Settings  # the comparison's, with those on top
+    command: str
+    benchmarks: list[Benchmark]
+    key: str = ""  # of the option to tune, if it has one and leaves it open
+    values: list[Any] = field(default_factory=list)
+
+    @property
+    def slug(self) -> str:
+        return f"{re.sub(r'[^a-z0-9]+', '-', self.name.lower())[:40].strip('-')}-{digest(self.arguments)[:8]}"
+
+    def recipe(self, changes: dict[str, Any]) -> str:
+        """As YAML. Defaults stay unset, so that an earlier run in its folder may keep those of its time."""
+        settings = copy.copy(self.settings)
+        settings.read = {key: value for key, value in settings.read.items() if settings.is_set(key)}
+        return settings.dump(**changes)
+
+    @property
+    def decoder(self) -> str:
+        return self.settings.peek("decoder") if self.command == "evaluate" else "greedy"
+
+    @property
+    def is_plain(self) -> bool:
+        return self.command == "evaluate" and self.decoder == "greedy" and not self.settings.peek("head")
+
+    @property
+    def has_chair(self) -> bool:
+        return any(benchmark.name == "chair" for benchmark in self.benchmarks)
+
+
+def _layered(shared: Settings, own: list[str]) -> Settings:
+    typed = split_arguments(own)
+    if refused := [key for key in typed if OF_THE_TABLE.fullmatch(key) or key == "recipe"]:
+        raise UserError(f"{refused[0]} applies to the whole comparison, and not to a row.")
+    replaced = ("model.name", "model.revision") if "model" in typed else ()
+    inherited = {k: text for k, text in shared.typed.items() if not OF_THE_TABLE.fullmatch(k) and k not in replaced}
+    settings = Settings([*(f"{key}={text}" for key, text in inherited.items()), *own])
+    settings.values = {key: value for key, value in settings.values.items() if not OF_THE_TABLE.fullmatch(key)}
+    if (limit := shared.peek("data.max_val", int | None)) and "data.max_val" in typed:
+        settings.values["data.max_val"] = min(settings.peek("data.max_val", int | None) or limit, limit)
+    return settings
+
+
+def _option(row: Row, group: str, component: Any) -> tuple[str, list[Any]]:
+    """The key to tune and its values: the row's own, or else the class's `main_option`."""
+    settings = row.settings
+    argument, values = getattr(component, "main_option", None) or ("", ())
+    listed = keys.listed_keys(recipes.listing(group, settings.read[group]))
+    usual = next((key for key in listed if key.endswith(f".{argument}")), f"{keys.OWN_SECTIONS[group]}.{argument}")
+    key, given = settings["tuning.key"] or (usual if argument else ""), settings["tuning.values"]
+    if not (given or settings.read["tuning.key"]):
+        return ("", []) if not key or key in settings.typed else (key, list(values))
+    if not key or not (given or key == usual):
+        raise UserError("tuning.key and tuning.values go together, unless the key is the class's main option.")
+    if key not in settings.read or key in settings.typed:
+        raise UserError(f"tuning.key={key} must be a setting that applies to this row, and that is not typed as well.")
+    return key, list(given or values)
+
+
+def _checked_value(row: Row, value: Any, build_component: Callable[[Settings], Any]) -> Any:
+    """As the key's type has it."""
+    trial = Settings([f"{key}={text}" for key, text in row.settings.typed.items()])
+    trial.values[row.key], trial.typed[row.key] = value, str(value)
+    build_component(trial)
+    trial.get(row.key, *row.settings.types[row.key])
+    return trial.read[row.key]
+
+
+def _plan_row(shared: Settings, name: str, text: str) -> Row:
+    """Reads the keys that the row's command will, and builds all that is cheap."""
+    own = shlex.split(text)
+    settings, typed = _layered(shared, own), split_arguments(own)
+    command, group = ("fit", "method") if "method" in typed else ("evaluate", "decoder")
+    if command == "evaluate":
+        build.trained(settings)
+    vlm = build.vlm(settings, Ranks(), assisted=True)
+    fixed: dict[str, Any] = {"vlm": vlm} if command == "fit" else {}
+
+    def build_component(given: Settings) -> Any:
+        return build.component(given, group, **fixed)
+
+    component = build_component(settings)
+    benchmarks, _ = build.benchmarks(settings, build.dataset(settings).annotated)
+    for key in _OF_COMMAND[command].split():
+        settings.get(key)
+    row = Row(name, own, settings, command, benchmarks)
+    row.key, values = _option(row, group, component)
+    row.values = [_checked_value(row, value, build_component) for value in values]
+    inherited, settings.typed = settings.typed, typed
+    settings.refuse_unread()
+    settings.typed = inherited
+    return row
+
+
+def plan_rows(shared: Settings) -> list[Row]:
+    """The untouched model comes first. It and the control are added, unless a row stands for them or drops them."""
+    listed = shared.peek("rows", dict[str, str | None], {})
+
+    def planned(name: str, text: str) -> Row:
+        try:
+            return _plan_row(shared, name, text)
+        except (UserError, ValueError) as error:
+            raise UserError(f"The row {name}: {error}") from None
+
+    rows = [planned(name, text) for name, text in listed.items() if text is not None]
+    if not rows:
+        return []
+    if plain := next((row for row in rows if row.is_plain), None):
+        rows = [plain, *(row for row in rows if row is not plain)]
+    else:
+        rows.insert(0, planned("Greedy" if listed.get("Greedy") is None else "Untouched", "decoder=greedy"))
+    if any(benchmark.paired for benchmark in rows[0].benchmarks):  # the other rows are judged against this one there
+        names = zip(dict.fromkeys(rows[0].settings.read["benchmarks"]), rows[0].benchmarks, strict=True)
+        single = ",".join(name for name, benchmark in names if not benchmark.paired) or "chair"
+        rows[0] = planned(rows[0].name, shlex.join([*rows[0].arguments, f"benchmarks=[{single}]"]))
+    has_control = CONTROL in listed or any(row.decoder == "cut_short" for row in rows)
+    if not has_control and rows[0].has_chair and not rows[0].settings.peek("model.url", str):
+        # The options of a user's benchmark are refused without it.
+        only = ["benchmarks=[chair]"] * (not shared.is_set(keys.OWN_SECTIONS["benchmark"]))
+        rows.insert(1, planned(CONTROL, shlex.join([*rows[0].arguments, "decoder=cut_short", "cost_images=0", *only])))
+    return rows

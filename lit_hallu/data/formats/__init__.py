@@ -1,0 +1,1 @@
+"""Readers for the layouts in which data sets are stored."""

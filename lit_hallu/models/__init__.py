@@ -1,1 +1,0 @@
-"""The frozen model. No other package knows transformers or a model family."""

@@ -1,0 +1,1 @@
+"""The English of captions: words, parts of speech, denials and markup."""
