@@ -2,15 +2,16 @@
 
 import contextlib
 import dataclasses
-import importlib
 import inspect
 import re
 import typing
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections.abc import Mapping
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from lit_hallu import recipes
@@ -29,7 +30,8 @@ TokenLimit = Annotated[int, Field(ge=1, le=32768)]
 C = TypeVar("C", bound="Component")
 
 
-def _parameters(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+@cache
+def parameters(target: Any) -> dict[str, inspect.Parameter]:
     """A function's or a class's named arguments. A constructor with `**kwargs` also takes those of its base."""
     functions = [target]
     if isinstance(target, type):
@@ -53,9 +55,6 @@ def _parameters(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
         if not any(each.kind == each.VAR_KEYWORD for each in own):
             break
     return named
-
-
-parameters: Callable[[Any], dict[str, inspect.Parameter]] = cache(_parameters)
 
 
 def checked(name: str, annotation: Any, value: Any) -> Any:
@@ -137,22 +136,31 @@ class Component:
         return digest(self.describe())
 
 
-def find_class(group: str, name: str, base: type[C]) -> type[C]:
-    """The shipped class of that name in `recipes/GROUP/`, or the one at an import path such as `my_package.Mine`."""
-    module, _, attribute = recipes.listing(group, name)["_target_"].replace(":", ".").rpartition(".")
+def factory(group: str, name: str, base: type[C]) -> partial[C]:
+    """Builds the shipped class of that name in `recipes/GROUP/`, or the one at an import path like `my_package.Mine`.
+
+    It is Hydra's partial instantiation. Options go to the call, since in a config `${...}` in a prompt would be
+    interpolated, and a dataclass would become a mapping.
+    """
     try:
-        kind = getattr(importlib.import_module(module), attribute)
-    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
-        raise UserError(f"Cannot import the {group} {name}: {error}.") from None
-    if not (isinstance(kind, type) and issubclass(kind, base)):
+        create = instantiate({"_target_": recipes.listing(group, name)["_target_"].replace(":", ".")}, _partial_=True)
+    except InstantiationException as error:
+        cause = str(error.__cause__ or error).replace("\n", " ")
+        raise UserError(f"Cannot import the {group} {name}. {cause}") from None
+    if not (isinstance(create.func, type) and issubclass(create.func, base)):
         raise UserError(f"The {group} {name} must be a subclass of {base.__module__}.{base.__name__}.")
-    return kind
+    return create
+
+
+def find_class(group: str, name: str, base: type[C]) -> type[C]:
+    """The class that `factory` builds."""
+    return typing.cast(type[C], factory(group, name, base).func)
 
 
 def make(group: str, given: "C | type[C] | str", base: type[C]) -> C:
     """An object as it is; a class, a shipped name or an import path with its default options."""
     if isinstance(given, str):
-        return find_class(group, given, base)()
+        return factory(group, given, base)()
     component = given() if isinstance(given, type) else given
     if not isinstance(component, base):
         raise UserError(f"A {group} must be a name or a {base.__module__}.{base.__name__}, and not {given!r}.")

@@ -5,8 +5,11 @@ caption lengths and the share of hallucinating captions that the plan assumes.
 """
 
 import itertools
+import math
+import random
 import tempfile
 from pathlib import Path
+from statistics import NormalDist
 
 import torch
 from torch import nn
@@ -15,13 +18,32 @@ from lit_hallu.backbone.engine import limits_for
 from lit_hallu.backbone.loading import measure
 from lit_hallu.commands.config import build
 from lit_hallu.commands.config.settings import Settings
-from lit_hallu.commands.planning.work import CAPTION_TOKENS, PROMPT_TOKENS, mining_rounds, reply_lengths
+from lit_hallu.commands.planning.work import CAPTION_TOKENS, PROMPT_TOKENS
+from lit_hallu.methods.mining import round_size
 from lit_hallu.methods.workload import HALLUCINATING
 from speed.qwen2vl7b import write_outline
 from speed.tiny import narrow_backbone, write_lengths
 
 DEVICE_BYTES = 80e9
 _RELEASED_BATCH_TOKENS, _RELEASED_ROUND = 8192, 512
+_LENGTH_SPREAD = 0.4  # the standard deviation of a reply's log length
+
+
+def reply_lengths(count: int, mean: float, limit: int) -> list[int]:
+    """Log-normal around `mean`, cut at `limit`, in a fixed random order."""
+    logs = NormalDist(math.log(mean) - _LENGTH_SPREAD**2 / 2, _LENGTH_SPREAD)
+    lengths = [min(math.ceil(math.exp(logs.inv_cdf((at + 0.5) / count))), limit) for at in range(count)]
+    random.Random(0).shuffle(lengths)
+    return lengths
+
+
+def mining_rounds(captions: int, forget_samples: int | None) -> list[int]:
+    """The number of captions in each call that mining makes."""
+    rounds: list[int] = []
+    while left := captions - sum(rounds):
+        missing = forget_samples and max(forget_samples - round(HALLUCINATING * sum(rounds)), 1)
+        rounds.append(min(round_size(missing, 1) or left, left))
+    return rounds
 
 
 def released_steps(lengths: list[int], rows: int) -> int:

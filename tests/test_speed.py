@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from lit_hallu.backbone.engine.scheduler import Limits, schedule
-from lit_hallu.commands.planning.work import reply_lengths
 from lit_hallu.errors import UserError
 from lit_hallu.messages import Exchange, Prompt
 from speed import captions, mining, pope, whole_model
@@ -20,12 +19,6 @@ from tests.probing.test_probing import SMALL
         ("captions", "llava", [], ["cold cache | `generate`", "another head"]),
         ("mixed", "qwen2_vl", ["model.dtype=bfloat16"], ["unequal length"]),
         ("products", "llava", [], ["10 steps"]),
-        (
-            "host",
-            "llava",
-            ["data.max_val=2"],
-            ["step", "tower", "token", "preparing", "checking", "writing", "hashing"],
-        ),
         ("best_of_n", "qwen2_vl", ["sample.n=3"], ["Best-of-3"]),
         ("probe", "llava", SMALL, ["probing all layers"]),
         ("scale", "llava", ["data.max_train=500"], ["500 samples", "123 images"]),
@@ -89,7 +82,7 @@ def test_the_release_must_be_a_checkout_of_it(arguments, tmp_path):
 
 def test_mining_steps_are_counted_as_the_plan_schedules_them():
     (row,) = mining.compare("data.forget_samples=2", "caption.max_new_tokens=300")
-    lengths = reply_lengths(12, 256, 300)
+    lengths = mining.reply_lengths(12, 256, 300)
     steps = schedule([(347, length) for length in lengths], 300, Limits(512, 10**9, 16384)).steps
     assert f"| {steps} steps | {max(lengths)} steps |" in row
     assert "(512 rows) | bf02113 (12 rows)" in row

@@ -8,7 +8,6 @@ from lit_hallu.benchmarks.captions.chair import ChairBenchmark
 from lit_hallu.benchmarks.captions.cost import relative_cost
 from lit_hallu.benchmarks.captions.sweep import sweep
 from lit_hallu.benchmarks.suite import Suite
-from lit_hallu.commands import format1
 from lit_hallu.commands.config import build
 from lit_hallu.commands.config.settings import Settings
 from lit_hallu.commands.runs import run_folder
@@ -121,7 +120,7 @@ def evaluate(settings: Settings) -> Results:
             )
         results = _results(folder, suite, before, after, settings, **provenance)
         results.notes += [*decoder.notes(str(data.lexicon)), *(file.notes(backbone) if file else ())]
-        results.notes += [*format1.notes(settings), *backbone.notes]
+        results.notes += backbone.notes
         if ranks.rank == 0:
             _publish(results, suite, points)
         ranks.barrier()

@@ -3,10 +3,7 @@
 import itertools
 import json
 import logging
-import os
 import re
-import subprocess
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +14,6 @@ from hydra.errors import HydraException
 from lit_hallu.commands.config.settings import Settings, split_arguments
 from lit_hallu.errors import UserError, some
 from lit_hallu.files import digest, read_json
-from lit_hallu.processes import PARENT
 
 log = logging.getLogger(__name__)
 
@@ -53,27 +49,26 @@ def multirun(command: str, arguments: Sequence[str]) -> object:
     jobs = list(itertools.islice(itertools.product(*values.values()), MAX_JOBS + 1))
     if not 0 < len(jobs) <= MAX_JOBS:
         raise UserError(f"A sweep needs between 1 and {MAX_JOBS:,} jobs.")
-    if command in ("export", "download", "__main__", "audit") or "dry_run" in typed:
+    if command in ("export", "download", "__main__", "audit", "runs") or "dry_run" in typed:
         raise UserError("-m sweeps commands that write a run folder with results.")
     whole = [[f"{key}={text}" for key, text in zip(values, job, strict=True)] for job in jobs]
     for job in whole:
         Settings(job)  # a mistyped key is named before any job runs
 
+    from lit_hallu.commands.jobs import JobRunner
     from lit_hallu.commands.runs import run_folder
     from lit_hallu.ranks import Ranks
     from lit_hallu.reporting.tables.sweep import write_sweep
 
     rows: list[tuple[dict[str, str], Any]] = []
-    failed = []
+    failed, runner = [], JobRunner()
     with run_folder(f"{command}-sweep", Settings(out), {} if out else {"jobs": whole}, Ranks()) as folder:
         for number, job in enumerate(whole, 1):
             swept = {key: text for key, text in split_arguments(job).items() if len(values[key]) > 1}
             title = " ".join(f"{key}={text}" for key, text in swept.items())
             place = folder / f"{re.sub(r'[^A-Za-z0-9.=]+', '_', title)[:60]}-{digest(sorted(job))[:6]}".lstrip("-")
             log.info("\nJob %d of %d: %s", number, len(whole), title)
-            line = [sys.executable, "-m", "lit_hallu", command, *job, f"out={place}"]
-            done = subprocess.run(line, env=os.environ | {PARENT: str(os.getpid())}, check=False)
-            if done.returncode:
+            if not runner.run(command, [*job, f"out={place}"]):
                 failed.append(title)
                 rows.append((swept, None))
             else:

@@ -12,13 +12,12 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from lit_hallu.commands import earlier_runs
 from lit_hallu.commands.config.settings import Settings
-from lit_hallu.commands.earlier_runs import FORMAT
 from lit_hallu.errors import UserError, some
 from lit_hallu.files import SCRATCH_PATTERN, default_cache, digest, read_json, write_bytes, write_json
 from lit_hallu.ranks import Ranks
 
+FORMAT = 3  # of run.json. A release that changes what a run's record covers takes the next number
 # Where and how fast a run goes, which may change when it resumes. The model's dtype is among the inputs.
 _FREE = re.compile(
     r"recipe|out|cache|cost_images|rows|strategy|dry_run|unlearn\.chunk_tokens|model\.dtype"
@@ -28,60 +27,33 @@ _FREE = re.compile(
 _RESULTS = ("results.json", "report.html", "draws.safetensors", "answers", "replies")
 
 
-def _fixed_keys(settings: Settings) -> list[str]:
-    return [key for key in settings.read if not _FREE.fullmatch(key)]
-
-
 def _identity(command: str, settings: Settings, inputs: dict[str, Any]) -> dict[str, Any]:
+    """The content of run.json: all that a run must share with the folder's to resume in it."""
     return {
         "format": FORMAT,
         "command": command,
-        **{key: settings.read[key] for key in _fixed_keys(settings)},
+        **{key: value for key, value in settings.read.items() if not _FREE.fullmatch(key)},
         **{f"the code of the {name}": code for name, code in settings.code.items()},
         **{f"the {name}": digest(value) for name, value in inputs.items()},
     }
 
 
-def _stem(command: str, settings: Settings) -> str:
-    return "-".join([command, *([Path(settings.recipe).stem] if settings.recipe else [])])
-
-
-def earlier_folders(command: str, settings: Settings) -> list[Path]:
-    """The folders of earlier releases that have these settings, of those that a run without `out=` could have made."""
-    stem = _stem(command, settings)
-    named = (folder for folder in Path("checkpoints").glob("*") if folder.name.rpartition("-")[0] == stem)
-    return [
-        folder
-        for folder in sorted(filter(earlier_runs.record_in, named))
-        if not earlier_runs.other_settings(folder, settings, _fixed_keys(settings))
-    ]
-
-
-def keep_earlier_defaults(command: str, settings: Settings) -> bool:
-    """Whether the command goes on with an earlier release's run, or takes its config.yaml. If so, build it again."""
-    out = settings.peek("out")
-    folders = [Path(out).expanduser()] if out else earlier_folders(command, settings)
-    if settings.recipe and (recipe := Path(settings.recipe).expanduser()).name == "config.yaml":
-        folders.append(recipe.parent)
-    return earlier_runs.keep_defaults(settings, folders)
-
-
-def _differences(folder: Path, identity: dict[str, Any], settings: Settings, inputs: dict[str, Any]) -> list[str]:
-    earlier = read_json(folder / "run.json")
-    old = earlier_runs.record_in(folder)
-    if not (old or (isinstance(earlier, dict) and "command" in earlier and type(earlier.get("format")) is int)):
+def _require_same_run(folder: Path, identity: dict[str, Any], settings: Settings) -> None:
+    stored = read_json(folder / "run.json")
+    if not (isinstance(stored, dict) and "command" in stored):
         raise UserError(f"{folder} has a run.json that lit_hallu did not write. Choose another folder with out=.")
-    if earlier["command"] != identity["command"]:
-        return [f"its command, {earlier['command']}"]
-    if old:
-        return earlier_runs.other_settings(folder, settings, _fixed_keys(settings)) + earlier_runs.other_inputs(
-            folder, settings, inputs
+    if stored.get("format") != FORMAT:
+        raise UserError(
+            f"{folder} has a run.json that this release of lit_hallu did not write, so it stays as it is. Choose "
+            "another folder with out=. To repeat its run there, give its config.yaml as recipe=."
         )
-    if earlier["format"] > FORMAT:
-        raise UserError(f"{folder} has format {earlier['format']}, which needs a newer lit_hallu.")
-    # A key that the earlier run lacks was added since. It counts only if it is set, or the default would disown it.
-    added = {key for key in identity if key not in earlier and not settings.is_set(key)}
-    return sorted(key for key in (earlier.keys() | identity.keys()) - added if earlier.get(key) != identity.get(key))
+    # A key that the stored run lacks was added since. It counts only if it is set, so that the run stays resumable.
+    compared = stored.keys() | {key for key in identity if settings.is_set(key)}
+    changed = sorted(key for key in compared if stored.get(key) != identity.get(key))
+    if "command" in changed:
+        changed = [f"its command, {stored['command']}"]
+    if changed:
+        raise UserError(f"{folder} holds a run that differs in {some(changed)}. Choose another folder with out=.")
 
 
 def _keep_results(folder: Path) -> None:
@@ -131,30 +103,6 @@ def locked(folder: Path, cache: Path | None = None) -> Iterator[None]:
             _remove(earlier & _scratch_in(cache))
 
 
-def _claim(
-    folder: Path,
-    identity: dict[str, Any],
-    settings: Settings,
-    inputs: dict[str, Any],
-    ask_again: bool,
-    locks: ExitStack,
-) -> None:
-    record = folder / "run.json"
-    folder.mkdir(parents=True, exist_ok=True)
-    if not record.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
-        raise UserError(f"{folder} is not empty, and is not a run folder. Choose another with out=.")
-    locks.enter_context(locked(folder, default_cache(settings["cache"])))
-    if not record.exists():
-        write_json(record, identity)
-    if changed := _differences(folder, identity, settings, inputs):
-        raise UserError(f"{folder} holds a run that differs in {some(changed)}. Choose another folder with out=.")
-    old = earlier_runs.record_in(folder)
-    if (folder / "results.json").exists() and (ask_again or (old and not (folder / "earlier").exists())):
-        _keep_results(folder)
-    if not old:
-        write_bytes(folder / "config.yaml", settings.dump().encode())
-
-
 @contextmanager
 def run_folder(
     command: str, settings: Settings, inputs: dict[str, Any], ranks: Ranks, ask_again: bool = False
@@ -166,16 +114,24 @@ def run_folder(
     cache = default_cache(settings["cache"])
     settings.refuse_unread()
     identity = _identity(command, settings, inputs)
-    if out := settings.peek("out"):
-        folder = Path(out).expanduser()
-    else:
-        earlier = (
-            each for each in earlier_folders(command, settings) if not earlier_runs.other_inputs(each, settings, inputs)
-        )
-        folder = next(earlier, Path("checkpoints") / f"{_stem(command, settings)}-{digest(identity)[:8]}")
-    folder = folder.resolve()
+    stem = f"{command}-{Path(settings.recipe).stem}" if settings.recipe else command
+    folder = Path(settings.peek("out") or f"checkpoints/{stem}-{digest(identity)[:8]}").expanduser().resolve()
+
+    def claim() -> None:
+        record = folder / "run.json"
+        folder.mkdir(parents=True, exist_ok=True)
+        if not record.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
+            raise UserError(f"{folder} is not empty, and is not a run folder. Choose another with out=.")
+        locks.enter_context(locked(folder, cache))
+        if not record.exists():
+            write_json(record, identity)
+        _require_same_run(folder, identity, settings)
+        if ask_again and (folder / "results.json").exists():
+            _keep_results(folder)
+        write_bytes(folder / "config.yaml", settings.dump().encode())
+
     with ExitStack() as locks:
-        ranks.first(lambda: _claim(folder, identity, settings, inputs, ask_again, locks))
+        ranks.first(claim)
         ranks.require_shared(folder)
         ranks.require_shared(cache)
         yield folder

@@ -13,6 +13,7 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.strategies import DDPStrategy
 
 from lit_hallu.callbacks import TrainingProgress
+from lit_hallu.commands.config import keys
 from lit_hallu.commands.config.settings import Settings
 from lit_hallu.errors import UserError, writing
 from lit_hallu.files import replacing
@@ -26,14 +27,6 @@ _DEFAULTS: dict[str, Any] = {
     "log_every_n_steps": 1,
     "num_sanity_val_steps": 0,
     "enable_model_summary": False,
-}
-_OURS = {
-    "strategy": "use strategy=fsdp or strategy=ddp",
-    "precision": "the head always trains in fp32, and model.dtype sets the backbone's precision",
-    **dict.fromkeys(
-        ("logger", "callbacks", "plugins", "enable_checkpointing", "default_root_dir", "use_distributed_sampler"),
-        "the run sets this itself",
-    ),
 }
 
 
@@ -54,10 +47,9 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 def trainer_options(settings: Settings) -> dict[str, Any]:
     """Reads every `trainer.*` key."""
     options = {"max_epochs": settings.get("trainer.max_epochs", int, 1)}
-    for key in [key for key in settings.values if key.startswith("trainer.") and key != "trainer.max_epochs"]:
-        if (name := key.removeprefix("trainer.")) in _OURS:
-            raise UserError(f"{key} cannot be set: {_OURS[name]}.")
-        options[name] = settings.get(key)
+    for key in keys.part_keys("trainer"):
+        if settings.is_set(key) and key != "trainer.max_epochs":
+            options[key.removeprefix("trainer.")] = settings.get(key)
     return {name: value for name, value in options.items() if value is not None}
 
 

@@ -6,12 +6,11 @@ from typing import Any
 
 from lit_hallu.artifacts import open_trained
 from lit_hallu.callbacks import EpochEvaluation, TrainingCost
-from lit_hallu.commands import format1
 from lit_hallu.commands.config import build
 from lit_hallu.commands.config.settings import Settings
 from lit_hallu.commands.planning import plan
 from lit_hallu.commands.planning.disk import require_disk
-from lit_hallu.commands.runs import keep_earlier_defaults, run_folder
+from lit_hallu.commands.runs import run_folder
 from lit_hallu.commands.trainer import last_checkpoint, make_trainer, tensorboard_logger, trainer_options
 from lit_hallu.components import plain
 from lit_hallu.data.dataset import Dataset
@@ -31,15 +30,21 @@ _LISTED_PHOTOS = 12  # a run with more training photos names them in mined.jsonl
 
 
 @dataclass(frozen=True)
-class _Run:
+class _FitParts:
+    """The objects that the settings of a `fit` describe."""
+
     method: Method
     datamodule: HalluDataModule
     trainer: dict[str, Any]
     drift_images: int
     then: Method | None  # trains a head on top of the method's edit
 
+    @property
+    def methods(self) -> list[Method]:
+        return [self.method, self.then] if self.then else [self.method]
 
-def _build(settings: Settings, ranks: Ranks) -> _Run:
+
+def _build(settings: Settings, ranks: Ranks) -> _FitParts:
     vlm = build.vlm(settings, ranks, assisted=True)
     method, data = build.component(settings, "method", vlm=vlm), build.dataset(settings, ranks)
     datamodule = HalluDataModule.of_dataset(vlm, data, *build.benchmarks(settings, data.annotated))
@@ -48,10 +53,10 @@ def _build(settings: Settings, ranks: Ranks) -> _Run:
     then = build.component(settings, "method", name, vlm=vlm, guard=method.guard) if name else None
     if then and (isinstance(method, HeadMethod) or not isinstance(then, HeadMethod)):
         raise UserError("then= must train a head, such as tilt, after a method that edits the model, such as distill.")
-    return _Run(method, datamodule, trainer_options(settings), settings["drift.images"], then)
+    return _FitParts(method, datamodule, trainer_options(settings), settings["drift.images"], then)
 
 
-def _train(run: _Run, method: Method, folder: Path) -> dict[str, Any]:
+def _train(run: _FitParts, method: Method, folder: Path) -> dict[str, Any]:
     """From the last finished epoch in the folder. Returns what the provenance says of the training."""
     ranks, data = method.backbone.ranks, run.datamodule.dataset
     logger, cost, checkpoint = tensorboard_logger(folder), TrainingCost(), folder / "last.ckpt"
@@ -70,7 +75,7 @@ def _train(run: _Run, method: Method, folder: Path) -> dict[str, Any]:
     return training | {"verifier": (training.get("verifier") or "checker") if method.uses_verifier(data) else None}
 
 
-def _train_in_turn(run: _Run, folder: Path) -> tuple[list[Method], dict[str, Any]]:
+def _train_in_turn(run: _FitParts, folder: Path) -> tuple[list[Method], dict[str, Any]]:
     """The first of two methods has the folder `first`."""
     method = run.method
     if not run.then:
@@ -102,7 +107,7 @@ def _roles(data: Dataset, held_back: list[Photo]) -> str:
     return " ".join(f"{role}: {listed}." for role, listed in names.items())
 
 
-def _compare(run: _Run, folder: Path, methods: list[Method], training: dict[str, Any], subset: str) -> Results:
+def _compare(run: _FitParts, folder: Path, methods: list[Method], training: dict[str, Any], subset: str) -> Results:
     method, data, suite = run.method, run.datamodule.dataset, run.datamodule.suite
     backbone, (changed, head) = method.backbone, methods[-1].current()
     before, after = suite.run(folder, backbone, head, changed)
@@ -136,24 +141,23 @@ def _compare(run: _Run, folder: Path, methods: list[Method], training: dict[str,
     return results
 
 
-def fit(settings: Settings) -> "Results | plan.Plan | str":
+def _dry_run(settings: Settings) -> plan.Plan | str:
+    ranks = plan.planned_ranks(settings)
+    run = _build(settings, Ranks(device=ranks.device))  # this process builds the parts by itself
+    settings.refuse_unread()
+    epochs = run.trainer["max_epochs"]
+    plans = [plan.dry_run(method, run.datamodule, ranks, epochs, run.drift_images) for method in run.methods]
+    return f"{plans[0]}\n\nAnd then, as if alone:\n\n{plans[1]}" if run.then else plans[0]
+
+
+def fit(settings: Settings) -> Results | plan.Plan | str:
     if settings["dry_run"]:
-        first, devices = plan.planned_ranks(settings)
-        run = _build(settings, first)
-        settings.refuse_unread()
-        sharded, epochs = settings["strategy"] == "fsdp", max(run.trainer.get("max_epochs", 1), 1)
-        plans = [
-            plan.dry_run(each, run.datamodule, devices, sharded, epochs, run.drift_images)
-            for each in filter(None, (run.method, run.then))
-        ]
-        return f"{plans[0]}\n\nAnd then, as if alone:\n\n{plans[1]}" if run.then else plans[0]
+        return _dry_run(settings)
     ranks = build.ranks(settings)
     run = _build(settings, ranks)
-    if keep_earlier_defaults("fit", settings):
-        run = _build(settings, ranks)
     settings.refuse_unread()
     run.method.require_bounded(run.datamodule.declared[0])
-    methods, epochs = list(filter(None, (run.method, run.then))), run.trainer.get("max_epochs", 1)
+    methods, epochs = run.methods, run.trainer["max_epochs"]
     require_disk(methods, run.datamodule, Path(settings.peek("out") or "checkpoints").expanduser(), epochs, read=False)
     method, data, suite = run.method, run.datamodule.dataset, run.datamodule.suite
     for each in methods:
@@ -165,7 +169,7 @@ def fit(settings: Settings) -> "Results | plan.Plan | str":
     with run_folder("fit", settings, inputs, ranks) as folder:
         require_disk(methods, run.datamodule, folder, epochs)
         results = _compare(run, folder, *_train_in_turn(run, folder), subset)
-        results.notes += [*format1.notes(settings), *method.backbone.notes]
+        results.notes += method.backbone.notes
         if ranks.rank == 0:
             publish_training(folder)
             results.write()

@@ -10,7 +10,8 @@ from lit_hallu import recipes
 from lit_hallu.commands.comparing.rows import plan_rows
 from lit_hallu.commands.comparing.tuning import choose
 from lit_hallu.commands.config.settings import Settings
-from lit_hallu.commands.workers import Worker
+from lit_hallu.commands.jobs import JobRunner
+from lit_hallu.commands.multirun import multirun
 from lit_hallu.compare import compare
 from lit_hallu.errors import UserError
 from lit_hallu.files import read_json, read_records
@@ -65,11 +66,11 @@ def own_code(tmp_path, monkeypatch):
 def in_process(monkeypatch):
     """Spares each run its process."""
 
-    def run(worker, command, arguments, alone=False):
+    def run(runner, command, arguments):
         getattr(importlib.import_module(f"lit_hallu.{command}"), command)(*arguments)
         return True
 
-    monkeypatch.setattr(Worker, "run", run)
+    monkeypatch.setattr(JobRunner, "run", run)
 
 
 def table_of(comparison):
@@ -161,6 +162,13 @@ def test_the_added_rows_fit_a_paired_benchmark_and_a_users_own(arguments, own_co
     assert [[each.name for each in row.benchmarks] for row in judged] == [["chair"], ["chair"], ["chair", "judged"]]
     own = plan_rows(Settings([*shared, "benchmarks=[chair,compared.Brevity]", "benchmarking.question=Why?"]))
     assert [row.benchmarks[1].question for row in own] == ["Why?"] * 3
+
+
+def test_a_job_of_a_sweep_that_scores_nothing_has_not_failed(monkeypatch):
+    monkeypatch.setattr(JobRunner, "run", lambda *_: True)
+    sweep = multirun("caption", ["images=photos", "decoder=vcd,pai", "out=sweep"])
+    assert sweep.rows[1:] == [["decoder=vcd", "1"], ["decoder=pai", "1"]]
+    assert "failed" not in str(sweep)
 
 
 def test_the_best_trial_keeps_greedys_recall():

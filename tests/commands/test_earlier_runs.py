@@ -1,50 +1,34 @@
-"""The same command goes on with the run folders that version 0.3.0 wrote."""
+"""Run folders that earlier releases wrote stay as they are, and their settings keep their meaning."""
 
 from pathlib import Path
 
 import pytest
-import torch
-import yaml
-from safetensors.torch import load_file
 
+from lit_hallu.commands.config.settings import Settings
 from lit_hallu.errors import UserError
 from lit_hallu.evaluate import evaluate
-from lit_hallu.fit import fit
-from tests.stored import FLOORS, SHARED, STEPS, unpack
-
-CEILINGS = ["guard.max_length=100", "guard.max_truncated_rise=100"]
-COMMAND = [*SHARED, *FLOORS, *STEPS, *CEILINGS]
+from tests.stored import SHARED, unpack
 
 
-@pytest.fixture(autouse=True)
-def _stored(tmp_path):
-    unpack("format2", tmp_path)
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.suffix != ".lock"}
 
 
-def test_a_stopped_run_is_found_and_resumes_to_the_same_head():
-    (folder,) = Path("checkpoints").iterdir()
-    assert fit(*COMMAND).folder == folder.resolve()
-    torch.testing.assert_close(*(load_file(f"{each}/head.safetensors") for each in (folder, "obliviate")))
+@pytest.mark.parametrize("archive", ["format1", "format2"])
+def test_a_command_leaves_such_a_folder_as_it_is(archive, tmp_path):
+    unpack(archive, tmp_path)
+    stored = contents("plain")
+    with pytest.raises(UserError, match=r"stays as it is.*config\.yaml as recipe="):
+        evaluate(*SHARED, "out=plain")
+    assert contents("plain") == stored
 
 
-@pytest.mark.parametrize("change", ["unlearn.alpha=0.1", "unlearn.average=sample", "data.max_val=2"])
-def test_another_setting_is_another_run(change):
-    with pytest.raises(UserError, match=f"differs in {change.partition('=')[0]}"):
-        fit(*COMMAND, change, "out=obliviate")
-
-
-def test_other_training_photos_are_another_run():
-    Path("coco/train2017/000000000002.jpg").write_bytes(Path("coco/train2017/000000000002.jpg").read_bytes() + b" ")
-    with pytest.raises(UserError, match="differs in the training data"):
-        fit(*COMMAND, "out=obliviate")
-
-
-def test_its_config_keeps_its_loss():
-    fit("recipe=obliviate/config.yaml", *CEILINGS, "benchmarks=[]", "trainer.max_epochs=1", "out=again")
-    assert yaml.safe_load(Path("again/config.yaml").read_text())["unlearn"]["average"] == "batch"
-
-
-def test_its_results_are_kept_when_it_is_run_again():
-    stored = Path("plain/results.json").read_bytes()
-    evaluate(*SHARED, "out=plain")
-    assert Path("plain/earlier/1/results.json").read_bytes() == stored != Path("plain/results.json").read_bytes()
+@pytest.mark.parametrize(
+    ("archive", "meaning"),
+    [("format1", ["batch", "references", "builtin:published"]), ("format2", ["batch", "auto", "builtin"])],
+)
+def test_its_config_keeps_its_meaning(archive, meaning, tmp_path):
+    unpack(archive, tmp_path)
+    settings = Settings(["recipe=obliviate/config.yaml"])
+    assert [settings.peek(key) for key in ("unlearn.average", "data.retain", "lexicon")] == meaning
+    assert Settings(["recipe=obliviate/config.yaml", "unlearn.average=sample"]).peek("unlearn.average") == "sample"

@@ -21,9 +21,9 @@ from tensorboard.backend.event_processing.event_file_loader import EventFileLoad
 
 from lit_hallu.caption import caption
 from lit_hallu.commands import cli
+from lit_hallu.commands.jobs import JobRunner
 from lit_hallu.commands.runs import locked
 from lit_hallu.commands.trainer import tensorboard_logger
-from lit_hallu.commands.workers import Worker
 from lit_hallu.errors import UserError
 from lit_hallu.evaluate import evaluate
 from lit_hallu.files import read_json, write_bytes
@@ -169,7 +169,7 @@ def test_a_full_disk_names_the_file_of_answers(run, file, arguments, pictures, m
 
 def comparisons_row(arguments, place):
     os.chdir(place)
-    Worker().run("fit", arguments, alone=True)
+    JobRunner().run("fit", arguments)
 
 
 def test_a_rows_fit_ends_when_its_comparison_is_killed(command, unbroken, tmp_path):

@@ -1,8 +1,10 @@
+import inspect
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from lightning import Trainer
 
 from lit_hallu import recipes
 from lit_hallu.__main__ import COMMANDS
@@ -35,7 +37,7 @@ def built(group, *arguments):
         (["model.quantize=4bit"], "'nf4' or 'int8'"),
         (["model.quantize=int8", "strategy=fsdp"], "cannot shard quantised"),
         (["recipe=demo", "model.url=http://me:secret@127.0.0.1/v1"], "^(?!.*secret).*LIT_HALLU_API_KEY"),
-        (["recipe=demo", "trainer.max_epoch=2"], "no such argument"),
+        (["recipe=demo", "trainer.max_epoch=2"], "Did you mean trainer.max_epochs"),
         (["recipe=demo", "trainer.precision=16"], "always trains in fp32"),
         (["recipe=demo", "benchmarks=[chairs]", "cache=cache"], "chairs: choose from"),
         (["recipe=demo", "head=x"], "head does not apply"),
@@ -182,12 +184,32 @@ def test_a_mistyped_trainer_key_is_answered_without_importing_torch():
     assert " torch" not in done.stderr
 
 
+def test_the_trainer_keys_are_lightnings_arguments_but_for_those_that_a_run_sets():
+    ours = {"logger", "callbacks", "plugins", "enable_checkpointing", "default_root_dir", "use_distributed_sampler"}
+    theirs = {f"trainer.{name}" for name in inspect.signature(Trainer).parameters.keys() - ours}
+    assert {*keys.part_keys("trainer"), *keys.REFUSED} == theirs
+
+
+def test_an_unread_argument_keeps_its_meaning_in_the_saved_config():
+    typed = ["caption.prompt=1e3", "probe.classes=[dog,'a, b']", "trainer.devices=[1]", "model.processor={size: 7}"]
+    Path("saved.yaml").write_text(Settings(typed).dump())
+    saved = Settings(["recipe=saved.yaml"])
+    assert (saved.peek("caption.prompt", str), saved.peek("probe.classes", list[str])) == ("1e3", ["dog", "a, b"])
+    assert (saved.peek("trainer.devices"), saved.peek("model.processor")) == ([1], {"size": 7})
+
+
+def test_a_recipes_interpolation_sees_the_arguments():
+    Path("own.yaml").write_text("data: {root: '${cache}/coco', seed: '${seed}'}")
+    data = build.dataset(Settings(["recipe=own.yaml", "cache=a ${b}", "seed=3"]))
+    assert (data.root, data.seed) == ("a ${b}/coco", 3)
+
+
 def test_the_reference_names_every_setting():
     reference = (REPOSITORY / "docs/settings.md").read_text(encoding="utf-8")
     assert [
         key
         for key in keys.known_keys()
-        if f"`{key}`" not in reference and key != "trainer" and not key.startswith("decoding.")
+        if f"`{key}`" not in reference and not key.startswith(("decoding.", "trainer."))
     ] == []
     decoders = (REPOSITORY / "docs/decoders.md").read_text(encoding="utf-8")
     options = (key.partition(".")[2] for key in keys.known_keys() if key.startswith("decoding."))

@@ -8,12 +8,10 @@ import statistics
 import subprocess
 from dataclasses import replace
 from pathlib import Path
-from unittest.mock import Mock
 
 import pytest
 import torch
 
-from lit_hallu.commands.multirun import multirun
 from lit_hallu.reporting.comparison import write_comparison
 from lit_hallu.reporting.figures.decoding import publish_roc
 from lit_hallu.reporting.finished import Run
@@ -162,13 +160,6 @@ def test_a_sweep_has_the_mean_and_spread_over_seeds(tmp_path):
     assert "failed, and enter no mean: seed=1, lr=2; seed=0, lr=3" in (tmp_path / "table.md").read_text()
     assert "The best mean CHAIR_I is 5.0, with lr=2" in Page(tmp_path).text
     assert "Report: " in str(write_sweep(tmp_path, jobs[-1:]))
-
-
-def test_a_job_that_scores_nothing_has_not_failed(monkeypatch):
-    monkeypatch.setattr("lit_hallu.commands.multirun.subprocess", Mock(**{"run.return_value.returncode": 0}))
-    sweep = multirun("caption", ["images=photos", "decoder=vcd,pai", "out=sweep"])
-    assert sweep.rows[1:] == [["decoder=vcd", "1"], ["decoder=pai", "1"]]
-    assert "failed" not in str(sweep)
 
 
 def test_every_verifier_gets_a_curve(tmp_path):

@@ -4,15 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from lit_hallu.commands.comparing import tuning
 from lit_hallu.commands.comparing.checker_column import add_checker, one_device_backbone
 from lit_hallu.commands.comparing.row_runs import run_rows
-from lit_hallu.commands.comparing.rows import OF_THE_TABLE, Row, plan_rows
+from lit_hallu.commands.comparing.rows import OF_THE_TABLE, ComparisonRow, plan_rows
 from lit_hallu.commands.config import build
 from lit_hallu.commands.config.settings import Settings, split_arguments
-from lit_hallu.commands.config.values import flatten
 from lit_hallu.commands.runs import run_folder
 from lit_hallu.errors import UserError, some
 from lit_hallu.ranks import Ranks
@@ -44,14 +41,19 @@ def _require_pairable(runs: Sequence[Run]) -> None:
             )
 
 
-def _identify_by_shared_settings(settings: Settings, rows: Sequence[Row]) -> None:
-    """A typed key must reach some row. Rows may come and go, so the table is known by all that is set for them."""
-    for key, value in flatten(yaml.safe_load(settings.dump())):
-        if not OF_THE_TABLE.fullmatch(key) and key not in settings.read:
-            own = (row.settings for row in rows if key not in split_arguments(row.arguments))
-            reached = any(f"{key}.".startswith(f"{name}.") for each in own for name in each.read)
-            if reached or key not in settings.typed:
-                settings.read[key], settings.types[key] = value, (Any, None)
+def _account_for_keys(settings: Settings, rows: Sequence[ComparisonRow]) -> None:
+    """Refuses a typed key that reaches neither the table nor a row, and identifies the run by its shared settings.
+
+    Rows may come and go, and each row's run guards its own folder. The checker only changes how the table is drawn up.
+    """
+    settings.accepted |= {*settings.read, "runs", "names", "checker", "cache"}
+    settings.read, settings.code = {}, {}
+    for row in rows:
+        settings.accepted |= row.settings.read.keys() - split_arguments(row.arguments)
+        settings.accepted |= set(filter(OF_THE_TABLE.fullmatch, settings.typed))
+    settings.refuse_unread()
+    if rows:
+        settings.read = {key: value for key, value in settings.values.items() if not OF_THE_TABLE.fullmatch(key)}
 
 
 def _checker(settings: Settings) -> Any:
@@ -72,20 +74,12 @@ def compare(settings: Settings) -> Comparison:
         raise UserError("compare needs rows, as in recipe=baselines_smolvlm256m, or two run folders or more in runs=.")
     if not rows:
         _require_pairable(added)
-    else:
-        _identify_by_shared_settings(settings, rows)
     images, min_recall, jobs = (settings.peek(key) for key in ("tuning.images", "tuning.min_recall", "jobs"))
     if images:
         tuning.require_one_budget(rows)
-    identity, verifier = dict(settings.read), _checker(settings)
+    verifier = _checker(settings)
     backbone = one_device_backbone(settings) if verifier else None
-    free = OF_THE_TABLE.fullmatch if rows else {"runs", "names", "checker"}.__contains__
-    settings.read |= {key: None for key in settings.typed if free(key)}
-    settings["cache"]
-    settings.refuse_unread()
-    # What follows only changes how the table is drawn up, and each run under it guards its own folder.
-    settings.read, settings.code = identity, {}
-    settings.typed = {key: text for key, text in settings.typed.items() if key in identity or key == "out"}
+    _account_for_keys(settings, rows)
     inputs = {} if settings.peek("out") or not added else {"runs": [str(run.folder.resolve()) for run in added]}
     with run_folder("compare", settings, inputs, Ranks()) as folder:
         runs, notes = [], []

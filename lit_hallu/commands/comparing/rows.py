@@ -1,9 +1,7 @@
 """The rows of a comparison of methods. Each is checked before any runs."""
 
-import copy
 import re
 import shlex
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,7 +23,9 @@ _OF_COMMAND = {
 
 
 @dataclass
-class Row:
+class ComparisonRow:
+    """One method or decoder of a comparison, checked and ready to run."""
+
     name: str
     arguments: list[str]  # its own
     settings: Settings  # the comparison's, with those on top
@@ -37,12 +37,6 @@ class Row:
     @property
     def slug(self) -> str:
         return f"{re.sub(r'[^a-z0-9]+', '-', self.name.lower())[:40].strip('-')}-{digest(self.arguments)[:8]}"
-
-    def recipe(self, changes: dict[str, Any]) -> str:
-        """As YAML. Defaults stay unset, so that an earlier run in its folder may keep those of its time."""
-        settings = copy.copy(self.settings)
-        settings.read = {key: value for key, value in settings.read.items() if settings.is_set(key)}
-        return settings.dump(**changes)
 
     @property
     def decoder(self) -> str:
@@ -70,7 +64,7 @@ def _layered(shared: Settings, own: list[str]) -> Settings:
     return settings
 
 
-def _option(row: Row, group: str, component: Any) -> tuple[str, list[Any]]:
+def _option(row: ComparisonRow, group: str, component: Any) -> tuple[str, list[Any]]:
     """The key to tune and its values: the row's own, or else the class's `main_option`."""
     settings = row.settings
     argument, values = getattr(component, "main_option", None) or ("", ())
@@ -86,46 +80,44 @@ def _option(row: Row, group: str, component: Any) -> tuple[str, list[Any]]:
     return key, list(given or values)
 
 
-def _checked_value(row: Row, value: Any, build_component: Callable[[Settings], Any]) -> Any:
-    """As the key's type has it."""
-    trial = Settings([f"{key}={text}" for key, text in row.settings.typed.items()])
-    trial.values[row.key], trial.typed[row.key] = value, str(value)
-    build_component(trial)
-    trial.get(row.key, *row.settings.types[row.key])
-    return trial.read[row.key]
-
-
-def _plan_row(shared: Settings, name: str, text: str) -> Row:
-    """Reads the keys that the row's command will, and builds all that is cheap."""
-    own = shlex.split(text)
-    settings, typed = _layered(shared, own), split_arguments(own)
-    command, group = ("fit", "method") if "method" in typed else ("evaluate", "decoder")
+def _build_parts(settings: Settings, command: str) -> tuple[Any, list[Benchmark]]:
+    """The method or decoder, and the benchmarks. This reads the keys that the command will, and loads no weights."""
     if command == "evaluate":
         build.trained(settings)
     vlm = build.vlm(settings, Ranks(), assisted=True)
-    fixed: dict[str, Any] = {"vlm": vlm} if command == "fit" else {}
-
-    def build_component(given: Settings) -> Any:
-        return build.component(given, group, **fixed)
-
-    component = build_component(settings)
-    benchmarks, _ = build.benchmarks(settings, build.dataset(settings).annotated)
+    component = (
+        build.component(settings, "method", vlm=vlm) if command == "fit" else build.component(settings, "decoder")
+    )
     for key in _OF_COMMAND[command].split():
         settings.get(key)
-    row = Row(name, own, settings, command, benchmarks)
+    return component, build.benchmarks(settings, build.dataset(settings).annotated)[0]
+
+
+def _checked_value(row: ComparisonRow, value: Any) -> Any:
+    """A value to try for the row's key, converted to that key's type."""
+    trial = Settings([f"{key}={text}" for key, text in row.settings.typed.items()])
+    trial.values[row.key], trial.typed[row.key] = value, str(value)
+    _build_parts(trial, row.command)
+    return trial.read[row.key]
+
+
+def _plan_row(shared: Settings, name: str, text: str) -> ComparisonRow:
+    own = shlex.split(text)
+    settings, typed = _layered(shared, own), split_arguments(own)
+    command, group = ("fit", "method") if "method" in typed else ("evaluate", "decoder")
+    component, benchmarks = _build_parts(settings, command)
+    row = ComparisonRow(name, own, settings, command, benchmarks)
     row.key, values = _option(row, group, component)
-    row.values = [_checked_value(row, value, build_component) for value in values]
-    inherited, settings.typed = settings.typed, typed
-    settings.refuse_unread()
-    settings.typed = inherited
+    row.values = [_checked_value(row, value) for value in values]
+    settings.refuse_unread(typed)
     return row
 
 
-def plan_rows(shared: Settings) -> list[Row]:
+def plan_rows(shared: Settings) -> list[ComparisonRow]:
     """The untouched model comes first. It and the control are added, unless a row stands for them or drops them."""
     listed = shared.peek("rows", dict[str, str | None], {})
 
-    def planned(name: str, text: str) -> Row:
+    def planned(name: str, text: str) -> ComparisonRow:
         try:
             return _plan_row(shared, name, text)
         except (UserError, ValueError) as error:

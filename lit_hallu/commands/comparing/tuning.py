@@ -8,7 +8,7 @@ from typing import Any
 
 from lit_hallu.benchmarks.captions.tuning import write_plan
 from lit_hallu.benchmarks.suite import Suite
-from lit_hallu.commands.comparing.rows import Row
+from lit_hallu.commands.comparing.rows import ComparisonRow
 from lit_hallu.commands.config import build
 from lit_hallu.commands.config.settings import split_arguments
 from lit_hallu.data.pictures import Picture
@@ -33,25 +33,25 @@ _LARGEST_SHARE = 0.25  # of a small training split
 
 
 @dataclass
-class Tuning:
-    """Which rows are tuned. `plan` is the file that names the photos."""
+class TuningPlan:
+    """Which rows are tuned. `file` names the photos on which they are."""
 
-    plan: Path
+    file: Path
     min_recall: float
     rows: set[str] = field(default_factory=set)
     pictures: list[Picture] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
-def require_one_budget(rows: Sequence[Row]) -> None:
+def require_one_budget(rows: Sequence[ComparisonRow]) -> None:
     if len({len(row.values) for row in rows if row.key}) > 1:
         counts = some((f"{row.name} has {len(row.values)}" for row in rows if row.key), 30)
         raise UserError(f"Each tuned row must have the same number of tuning.values, but {counts}.")
 
 
-def prepare(rows: Sequence[Row], folder: Path, images: int, min_recall: float) -> Tuning:
+def prepare(rows: Sequence[ComparisonRow], folder: Path, images: int, min_recall: float) -> TuningPlan:
     """Chooses the photos from the first row's training split, without any that a row is scored on."""
-    tuning = Tuning(folder / "tuning_photos.json", min_recall)
+    tuning = TuningPlan(folder / "tuning_photos.json", min_recall)
     own_keys = {row.name: split_arguments(row.arguments).keys() - split_arguments(rows[0].arguments) for row in rows}
     alike = [row for row in rows if not own_keys[row.name] & _OTHER_DATA]
     tuned = [row for row in alike if row.key and row.has_chair]
@@ -70,7 +70,7 @@ def prepare(rows: Sequence[Row], folder: Path, images: int, min_recall: float) -
         photos = first_photos(data.training_subset(data.allowed.values()), count, data.seed, "tuning")
     except UserError as error:
         raise UserError(f"The rows cannot be tuned: {error} With tuning.images=0 they run as they are.") from None
-    write_plan(tuning.plan, photos, scored, data.scored_ids)
+    write_plan(tuning.file, photos, scored, data.scored_ids)
     tuning.pictures = [photo.picture for photo in photos]
     tuning.rows = {row.name for row in tuned}
     tuning.notes.append(

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from lit_hallu import progress, recipes
-from lit_hallu.commands import format1
 from lit_hallu.commands.config import keys
 from lit_hallu.commands.config.settings import Settings
-from lit_hallu.components import Component, find_class, parameters
+from lit_hallu.commands.config.values import is_within
+from lit_hallu.components import Component, factory, find_class, parameters
 from lit_hallu.errors import OptionError, UserError
 from lit_hallu.files import default_cache
 from lit_hallu.fingerprint import code_digest
@@ -25,26 +25,34 @@ _DATA = [key for section in ("", "data", "caption") for key in keys.part_keys(se
 _TRAINING_DATA = ("data.max_train", "data.images", "data.instructions", "data.released", "data.exclude")
 
 
-def call(settings: Settings, target: Callable[..., T], wanted: Iterable[str], **fixed: Any) -> T:
-    """Call `target` with each of the keys whose last part names one of its arguments, and with its parts."""
-    known = parameters(target)
-    key_of = {name: key for key in wanted if (name := key.rpartition(".")[2]) in known and name not in fixed}
-    arguments = {}
-    for name, key in key_of.items():
-        if known[name].default is inspect.Parameter.empty and not settings.is_set(key):
-            raise UserError(f"{target.__qualname__} needs {key}.")
-        arguments[name] = settings.get(key, known[name].annotation, known[name].default)
-    for name, parameter in known.items():
-        if name in _PARTS and name not in arguments and name not in fixed:
+def _read_options(settings: Settings, target: Any, wanted: Iterable[str]) -> dict[str, Any]:
+    """By key: the value of each key whose last part names an argument of `target`, with that argument's type."""
+    options = {}
+    for key in wanted:
+        if parameter := parameters(target).get(key.rpartition(".")[2]):
+            if parameter.default is inspect.Parameter.empty and not settings.is_set(key):
+                raise UserError(f"{target.__qualname__} needs {key}.")
+            options[key] = settings.get(key, parameter.annotation, parameter.default)
+    return options
+
+
+def call(settings: Settings, create: Callable[..., T], wanted: Iterable[str], **fixed: Any) -> T:
+    """Calls a class, or its `factory`, with the `wanted` keys, the `fixed` arguments, and the parts that it takes."""
+    target = getattr(create, "func", create)
+    key_of = {name: key for key in wanted if (name := key.rpartition(".")[2]) not in fixed}
+    options = _read_options(settings, target, key_of.values())
+    arguments = fixed | {key.rpartition(".")[2]: value for key, value in options.items()}
+    for name, parameter in parameters(target).items():
+        if name in _PARTS and name not in arguments:
             arguments[name] = _PARTS[name](settings, parameter.default)
     try:
-        return target(**arguments, **fixed)
+        return create(**arguments)
     except OptionError as error:
         raise settings.blame(error, key_of.get(error.name, error.name)) from None
 
 
 def part(settings: Settings, target: Callable[..., T], section: str, **fixed: Any) -> T:
-    """From the keys of one of `keys.PARTS`."""
+    """Builds `target` from the keys of one section of `keys.PARTS`."""
     return call(settings, target, keys.part_keys(section), **fixed)
 
 
@@ -66,17 +74,17 @@ def base_class(group: str) -> type[Any]:
 def component(settings: Settings, group: str, name: str | None = None, **fixed: Any) -> Any:
     """The method, decoder, verifier or benchmark of that name or import path; by default, the one that is set."""
     name = name or settings["verify.method" if group == "verifier" else group]
-    kind, listing = find_class(group, name, base_class(group)), recipes.listing(group, name)
+    create, listing = factory(group, name, base_class(group)), recipes.listing(group, name)
     wanted = keys.listed_keys(listing)
-    if listing["_target_"] == name:
+    if listing["_target_"] == name:  # a user's class, which takes all its options from one section
         section = keys.OWN_SECTIONS[group]
-        wanted = [f"{section}.{argument}" for argument in parameters(kind) if argument not in _PARTS]
-        allowed = {*keys.known_keys(), *wanted}
-        stray = (key for key in settings.values.keys() - settings.typed.keys() if key.startswith(f"{section}."))
-        if group != "benchmark" and (unknown := [key for key in stray if ".".join(key.split(".")[:2]) not in allowed]):
-            raise UserError(f"Unknown setting {unknown[0]} in {settings.recipe}: {name} has no such argument.")
-    settings.code[f"{group} {name}"] = code_digest(kind)
-    return call(settings, kind, wanted, **fixed)
+        wanted = [f"{section}.{argument}" for argument in parameters(create.func) if argument not in _PARTS]
+        for key in settings.values.keys() - settings.typed.keys():
+            # Several benchmarks may share their section.
+            if group != "benchmark" and is_within(key, section) and not is_within(key, *keys.known_keys(), *wanted):
+                raise UserError(f"Unknown setting {key} in {settings.recipe}: {name} has no such argument.")
+    settings.code[f"{group} {name}"] = code_digest(create.func)
+    return call(settings, create, wanted, **fixed)
 
 
 def _guard(settings: Settings, default: Any) -> Component:
@@ -161,10 +169,6 @@ def vlm(settings: Settings, launched: Ranks | None = None, assisted: bool = Fals
             "strategy=fsdp cannot shard quantised weights. Drop one: strategy=ddp works with model.quantize."
         )
     launched = launched or ranks(settings)
-    if format1.is_involved(settings):
-        format1.keep_defaults(settings)
-    if model.dtype == "auto" and launched.device.type == "cpu" and settings.of_format_1:
-        model.dtype = "float32"  # what `auto` gave that run
     name = settings.get("model.served_name", str, model.name) if served else None
     server = part(settings, Endpoint, "model", name=name) if served else None
     return VLM.of_backbone(Backbone(model, default_cache(settings["cache"]), launched), server=server)
@@ -179,7 +183,7 @@ def dataset(settings: Settings, launched: Ranks | None = None, training: bool = 
 
 
 def benchmarks(settings: Settings, annotated: bool = True) -> tuple[list[Any], bool]:
-    """And whether one may be left out if the data lacks what it needs: it may, unless it was typed."""
+    """The benchmarks, and whether one that the data cannot serve may be left out. It may, unless they were typed."""
     names = settings["benchmarks"]
     if names is None:
         names = ["popev2", "chair"] if annotated else []
@@ -192,7 +196,7 @@ def data_provenance(data: "Dataset") -> dict[str, Any]:
 
 
 def training_captions(data: "Dataset") -> list[str]:
-    """One for each training photo that has any."""
+    """A reference caption of each training photo that has any."""
     from lit_hallu.data.subsets import shuffled_photos
 
     photos = shuffled_photos(data.training_subset(data.allowed.values()), data.seed, "extract")
@@ -204,14 +208,13 @@ def spell_out(settings: Settings) -> str:
     from lit_hallu.backbone.loading import ModelSettings
     from lit_hallu.data.dataset import Dataset
 
-    wanted = {ModelSettings: keys.part_keys("model"), Dataset: _DATA}
-    names = [(group, settings[group]) for group in ("method", "decoder")]
-    for group, name in (*names, *(("benchmark", name) for name in settings["benchmarks"] or ("popev2", "chair"))):
-        wanted[find_class(group, name, base_class(group))] = keys.listed_keys(recipes.listing(group, name))
-    for kind, own in wanted.items():
-        known = parameters(kind)
-        for key in (key for key in own if key.rpartition(".")[2] in known):
-            settings.get(key, *(getattr(known[key.rpartition(".")[2]], each) for each in ("annotation", "default")))
-        if "guard" in known:
-            _guard(settings, known["guard"].default)
+    _read_options(settings, ModelSettings, keys.part_keys("model"))
+    _read_options(settings, Dataset, _DATA)
+    chosen = [("method", settings["method"]), ("decoder", settings["decoder"])]
+    chosen += [("benchmark", name) for name in settings["benchmarks"] or ("popev2", "chair")]
+    for group, name in chosen:
+        kind = find_class(group, name, base_class(group))
+        _read_options(settings, kind, keys.listed_keys(recipes.listing(group, name)))
+        if guard := parameters(kind).get("guard"):
+            _guard(settings, guard.default)
     return settings.dump()

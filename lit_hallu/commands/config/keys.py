@@ -1,14 +1,14 @@
-"""Which keys there are. docs/settings.md explains them. Nothing here imports torch, so a typo is named at once."""
+"""Which keys there are. Nothing here imports torch, so a typo is named at once.
 
-import ast
+To add a key, give it a line in `GENERAL`, or name a constructor's argument in `PARTS` or in its listing under recipes/.
+Then explain it in docs/settings.md.
+"""
+
 from functools import cache
-from importlib.metadata import distribution
-from pathlib import Path
 from typing import Any, Literal
 
 from lit_hallu import recipes
 from lit_hallu.components import Count, Whole
-from lit_hallu.files import read_text
 
 # The keys that the commands read themselves, each with its type and default.
 GENERAL: dict[str, tuple[Any, Any]] = {
@@ -61,11 +61,25 @@ PARTS: dict[str, str] = {
     "judge": "name url concurrency timeout retries attempts later",
     "extract": "mode lexicon captions words",
     "verify": "keep_true compare",
+    "trainer": "accelerator devices num_nodes max_epochs min_epochs max_steps min_steps max_time fast_dev_run "
+    "limit_train_batches limit_val_batches limit_test_batches limit_predict_batches overfit_batches val_check_interval "
+    "check_val_every_n_epoch num_sanity_val_steps log_every_n_steps enable_progress_bar enable_model_summary "
+    "accumulate_grad_batches gradient_clip_val gradient_clip_algorithm deterministic benchmark inference_mode profiler "
+    "detect_anomaly barebones sync_batchnorm reload_dataloaders_every_n_epochs enable_autolog_hparams model_registry",
     "probe": "classes train_on min_train max_train min_test max_share penalties folds shuffles captions",
 }
 
+# Arguments of Lightning's Trainer that cannot be set, each with the reason.
+REFUSED = {
+    "trainer.strategy": "use strategy=fsdp or strategy=ddp",
+    "trainer.precision": "the head always trains in fp32, and model.dtype sets the backbone's precision",
+}
+
 # These hold a mapping, and take any keys below them.
-OPEN = ("trainer", "model.processor", "verify.weights", "rows")
+MAPPINGS = ("model.processor", "verify.weights", "rows")
+
+# No annotation gives the types of the keys in these sections, so their text is read as YAML.
+UNTYPED = ("trainer", "model.processor", "verify.weights")
 
 # Where a class that is named by its import path takes its options.
 OWN_SECTIONS = {"method": "unlearn", "decoder": "decoding", "verifier": "verify", "benchmark": "benchmarking"}
@@ -84,14 +98,10 @@ def part_keys(section: str) -> list[str]:
 
 @cache
 def known_keys() -> list[str]:
-    listings = (recipes.listing(group, name) for group in recipes.GROUPS for name in recipes.names(group))
-    listed = (key for listing in listings for key in listed_keys(listing))
-    return list(dict.fromkeys([*GENERAL, *(key for section in PARTS for key in part_keys(section)), *listed, *OPEN]))
-
-
-@cache
-def trainer_arguments() -> set[str]:
-    """Read from Lightning's source, since importing it takes seconds."""
-    source = read_text(Path(str(distribution("lightning").locate_file("lightning/pytorch/trainer/trainer.py"))))
-    functions = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef))
-    return {argument.arg for node in functions if node.name == "__init__" for argument in node.args.kwonlyargs}
+    known = [*GENERAL, *MAPPINGS]
+    for section in PARTS:
+        known += part_keys(section)
+    for group in recipes.GROUPS:
+        for name in recipes.names(group):
+            known += listed_keys(recipes.listing(group, name))
+    return known

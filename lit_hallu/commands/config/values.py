@@ -1,4 +1,4 @@
-"""From the text on a command line to a value of the type that takes it."""
+"""Settings as text, as dotted keys, and as the nested mappings of YAML."""
 
 import types
 import typing
@@ -13,38 +13,35 @@ from omegaconf.errors import OmegaConfBaseException
 from lit_hallu.commands.config.keys import PATH_LISTS
 from lit_hallu.errors import OptionError
 
-
-class Typed(str):
-    """Text from the command line, whose type is not known until something reads it."""
+Typed = str
 
 
-def kinds(annotation: Any) -> set[Any]:
+def allowed_types(annotation: Any) -> set[Any]:
     """
-    >>> kinds(Annotated[list[int], "x"] | None) == {list, type(None)}, kinds(Literal["a", "b"])
-    (True, {<class 'str'>})
+    >>> allowed_types(Annotated[list[int], "x"] | Literal["a", "b"]) == {list, str}
+    True
     """
     origin, inner = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (Union, types.UnionType):
-        return set().union(*map(kinds, inner))
+        return set().union(*map(allowed_types, inner))
     if origin is Annotated:
-        return kinds(inner[0])
+        return allowed_types(inner[0])
     return set(map(type, inner)) if origin is Literal else {origin or annotation}
 
 
-def parse(key: str, text: str, annotation: Any) -> Any:
-    """Text is taken as typed, so paths and prompts need no quoting beyond the shell's."""
-    possible = kinds(annotation)
-    takes_list = bool(possible & {list, tuple, set, frozenset, Sequence})
+def parse(key: str, text: str, annotation: Any = Any) -> Any:
+    """Reads `text` as the type needs it. A string stays as typed, so paths and prompts need only the shell's quotes."""
+    allowed = allowed_types(annotation)
+    takes_list = allowed & {list, tuple, set, frozenset, Sequence}
     try:
-        if text == "null":
-            return None
         if takes_list and text.startswith("[") and text.endswith("]"):
-            return yaml.load(text, yaml.BaseLoader)  # every item stays text, until its type is checked
-        if possible & {str, Path}:
-            return str(text)
+            return yaml.load(text, yaml.BaseLoader)  # every item stays text, until pydantic converts it
+        if allowed & {str, Path}:
+            return text
         if takes_list:
-            return [str(text)] if key in PATH_LISTS else [item.strip() for item in text.split(",")]
-        return typing.cast(dict[str, Any], OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"])))["value"]
+            return [text] if key in PATH_LISTS else [item.strip() for item in text.split(",")]
+        parsed: Any = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))
+        return parsed["value"]
     except (yaml.YAMLError, OmegaConfBaseException) as error:
         raise OptionError(key, text, str(error).splitlines()[0]) from None
 
@@ -62,7 +59,7 @@ def flatten(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, An
 
 
 def nested(flat: Mapping[str, Any]) -> dict[str, Any]:
-    """The inverse of `flatten`. A row's name may hold dots."""
+    """The inverse of `flatten`. A row's name may hold dots, which `OmegaConf.update` would split at."""
     tree: dict[str, Any] = {}
     for key, value in flat.items():
         *sections, last = key.split(".", 1 if key.startswith("rows.") else -1)
@@ -73,3 +70,8 @@ def nested(flat: Mapping[str, Any]) -> dict[str, Any]:
             node = node[section]
         node[last] = value
     return tree
+
+
+def is_within(key: str, *sections: str) -> bool:
+    """Whether `key` is one of `sections` or lies below one, as `model.processor.size` lies below `model`."""
+    return any(key == section or key.startswith(f"{section}.") for section in sections)

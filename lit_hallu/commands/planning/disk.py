@@ -10,7 +10,7 @@ from typing import NamedTuple
 from lit_hallu.backbone import Backbone
 from lit_hallu.backbone.loading import skeleton
 from lit_hallu.commands.planning.space import Footprint
-from lit_hallu.commands.planning.work import Run
+from lit_hallu.commands.planning.work import FitCounts
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.datamodule import HalluDataModule
 from lit_hallu.errors import UserError
@@ -81,11 +81,11 @@ def require_disk(
     The cache of a user's own photos is then left out, since their number is not known.
     """
     backbone, (data, _) = methods[0].backbone, datamodule.declared
-    prints = [Footprint(each, Run.of(each, datamodule, read, max(epochs, 1)), backbone.dtype) for each in methods]
-    needs = downloads(backbone, data, max(each.run.images for each in prints))
+    footprints = [Footprint(each, FitCounts.of(each, datamodule, read, epochs), backbone.dtype) for each in methods]
+    needs = downloads(backbone, data, max(each.counts.images for each in footprints))
     if read or not data.is_local:
         tensors = backbone.store.root if read else backbone.cache / "tensors"
-        needs.append(Need("the cache", sum(sum(each.cache.values()) for each in prints), tensors, "cache="))
+        needs.append(Need("the cache", sum(sum(each.cache.values()) for each in footprints), tensors, "cache="))
     # A checkpoint is written whole before it replaces that of the last epoch.
-    size = sum(max(each.run_folder, 2 * each.checkpoint * (each.run.epochs > 1)) for each in prints)
+    size = sum(max(each.run_folder, 2 * each.checkpoint * (each.counts.epochs > 1)) for each in footprints)
     backbone.ranks.first(lambda: require_room([*needs, Need("the run folder", size, folder, "out=")]))
