@@ -13,6 +13,7 @@ from typing import Any
 import pytest
 import torch
 
+from lit_hallu import metrics
 from lit_hallu.benchmarks.questions.popev2 import Popev2Benchmark
 from lit_hallu.decoding import Rescoring
 from lit_hallu.decoding.baselines.pai import Pai
@@ -77,13 +78,13 @@ def test_a_shipped_class_has_one_digest_whatever_was_imported_before():
 import sys
 from {Popev2Benchmark.__module__} import Popev2Benchmark
 from lit_hallu.fingerprint import code_digest
-assert "lit_hallu.benchmarks.questions.pair_metric" not in sys.modules
+assert "lit_hallu.metrics.modules" not in sys.modules
 print(code_digest(Popev2Benchmark))
 """
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=Path(__file__).parents[1], capture_output=True, text=True, check=True
     )
-    Popev2Benchmark().metric()
+    metrics.YesNo()
     assert done.stdout.strip() == code_digest.__wrapped__(Popev2Benchmark)
 
 

@@ -11,8 +11,8 @@ from lit_hallu.objects.replies import cut_off_thinking, is_refusal, without_thin
 _CAUSES = {"refusal": "refusals", "thinking": "thinking without an answer", "null": "null or empty"}
 
 
-def printable(text: str) -> str:
-    """Half an emoji, which JSON can hold and UTF-8 cannot, becomes the replacement character."""
+def whole_characters(text: str) -> str:
+    """Replaces lone surrogates, such as half an emoji, which JSON can hold and UTF-8 cannot."""
     return re.sub("[\ud800-\udfff]", "\ufffd", text)
 
 
@@ -33,11 +33,11 @@ def answer_of(reply: Reply, keep_refusal: bool = False) -> Reply:
         details["no_answer"], text = "refusal", text if keep_refusal else ""
     elif cut_off_thinking(reply.text) or (thought and not text):
         details["no_answer"] = "thinking"
-    return replace(reply, text=printable(text), details=details)
+    return replace(reply, text=whole_characters(text), details=details)
 
 
 def unanswered_notes(title: str, ids: Sequence[str], replies: Sequence[Reply]) -> list[str]:
-    """A line for each cause, with the count and the ids."""
+    """The notes on replies that hold no answer: one for each cause, with the count and the ids."""
     by_cause: dict[str, list[str]] = {}
     for name, reply in zip(ids, replies, strict=True):
         if cause := reply.details.get("no_answer"):

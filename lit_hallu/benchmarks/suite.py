@@ -9,6 +9,7 @@ from lit_hallu.backbone import Head
 from lit_hallu.benchmarks.base import Benchmark, Item, Outcomes
 from lit_hallu.benchmarks.judges.judge import resumable_judging
 from lit_hallu.components import make
+from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.pictures import Picture
 from lit_hallu.errors import Unavailable, UserError, writing
 from lit_hallu.files import json_line
@@ -16,25 +17,24 @@ from lit_hallu.messages import Generator, Reply
 from lit_hallu.progress import progress
 
 if TYPE_CHECKING:
-    from lit_hallu.data.dataset import Dataset
     from lit_hallu.decoding.base import Decoder
 
 DEFAULT_BENCHMARKS = ("popev2", "chair")
 
 
 class Suite:
-    """Takes a data set and benchmarks (objects, classes or names), and loads a copy of each into `.benchmarks`.
+    """Loads several benchmarks into `.benchmarks`, and runs them on a model.
 
-    Answers are written every `chunk` items for each rank. A default or `optional` benchmark that the data cannot
-    serve is left out, with a line in `.notes`.
-
-        suite = Suite(Dataset(root="coco", val="val"), ["chair", PopeBenchmark(parser="official")])
-        _, outcomes = suite.run(Path("run"), vlm.backbone)
+    Args:
+        data: The data set.
+        benchmarks: Objects, classes or names. The default is POPEv2 and CHAIR, as far as the data can serve them.
+        chunk: Answers are written after this many items for each rank.
+        optional: Leave out a benchmark that the data cannot serve, with a line in `.notes`, and raise no error.
     """
 
     def __init__(
         self,
-        data: "Dataset",
+        data: Dataset,
         benchmarks: Sequence[Benchmark | type[Benchmark] | str] | None = None,
         chunk: int = 2048,
         optional: bool = False,
@@ -92,7 +92,7 @@ class Suite:
         changed: Generator | None = None,
         decoder: "Decoder | None" = None,
     ) -> tuple[Outcomes | None, Outcomes]:
-        """Given a head, a changed model or a decoder, the plain model's outcomes come first."""
+        """Returns the outcomes before and after a head, a changed model or a decoder. With none, before is None."""
         changed, answers = changed or plain, folder / "answers"
         compares = bool(head or decoder or changed is not plain)
         for name, benchmark in self.benchmarks.items():
@@ -113,11 +113,11 @@ class Suite:
         return before, after
 
     def progress(self, model: Generator, head: Head | None = None) -> Outcomes:
-        """For the curves during training. A judge is not paid for these."""
+        """The outcomes for the curves during training. Benchmarks that are not `free` are skipped."""
         return {name: benchmark.run(model, head) for name, benchmark in self.benchmarks.items() if benchmark.free}
 
     def describe(self) -> dict[str, Any]:
-        """What identifies the run."""
+        """What each benchmark asks. It is a part of the run's identity."""
         return {name: benchmark.describe_items() for name, benchmark in self.benchmarks.items()}
 
     def provenance(self) -> dict[str, Any]:

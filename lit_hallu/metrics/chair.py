@@ -11,26 +11,29 @@ from lit_hallu.objects.replies import cut_off_thinking, without_thinking
 
 
 class CaptionCounts(NamedTuple):
-    captions: int
-    false_captions: int
-    mentions: int
-    false_mentions: int
-    named: int  # distinct classes
-    rightly_named: int
-    present: int
-    words: int
-    phrases: int  # runs of four words
-    repeated_phrases: int
-    truncated: int
-    empty: int
-    unread: int  # in a language that the word list has no words in
+    """What one caption adds to the totals from which the scores are computed."""
+
+    captions: int = 1
+    false_captions: int = 0
+    mentions: int = 0
+    false_mentions: int = 0
+    named: int = 0  # distinct classes
+    rightly_named: int = 0
+    present: int = 0
+    words: int = 0
+    phrases: int = 0  # runs of four words
+    repeated_phrases: int = 0
+    truncated: int = 0
+    empty: int = 0
+    unread: int = 0  # in a language that the word list has no words in
 
 
 def caption_counts(
     caption: str, truth: Collection[str], lexicon: Lexicon, truncated: bool = False, unknown: Collection[str] = ()
 ) -> CaptionCounts:
-    """`unknown` are the classes that nobody checked in this image: a mention of one is neither true nor false.
+    """Compares the classes that a caption names with `truth`, the classes in its image.
 
+    `unknown` are the classes that nobody checked in this image: a mention of one is neither true nor false.
     A caption in a language that the word list lacks is neither clean nor false, and enters no score of objects.
     """
     truncated, caption = truncated or cut_off_thinking(caption), without_thinking(caption)
@@ -43,7 +46,6 @@ def caption_counts(
     words = re.findall(r"\w+", caption.lower())
     phrases = list(zip(words, words[1:], words[2:], words[3:], strict=False))
     return CaptionCounts(
-        captions=1,
         false_captions=int(false > 0),
         mentions=len(names),
         false_mentions=false,
@@ -60,7 +62,7 @@ def caption_counts(
 
 
 def chair_scores(counts: Tensor) -> dict[str, Tensor]:
-    """From summed `CaptionCounts` in the last dimension."""
+    """Every caption score. The last dimension of `counts` holds a sum of `CaptionCounts`."""
     total = dict(zip(CaptionCounts._fields, counts.unbind(-1), strict=True))
     return {
         "chair_s": 100 * total["false_captions"] / (total["captions"] - total["unread"]),

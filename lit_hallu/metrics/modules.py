@@ -1,6 +1,7 @@
-"""The torchmetrics classes."""
+"""The torchmetrics classes, from which the benchmarks take their yes/no and CHAIR scores."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
+from functools import cache
 from typing import Any, ClassVar
 
 import torch
@@ -9,6 +10,7 @@ from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
 from lit_hallu.metrics.chair import CaptionCounts, caption_counts, chair_scores
+from lit_hallu.metrics.intervals import Measurement
 from lit_hallu.metrics.ranking import auroc
 from lit_hallu.metrics.yes_no import AnswerCounts, answer_counts, yes_no_scores
 from lit_hallu.objects.answers import parse_yes_no
@@ -18,28 +20,40 @@ from lit_hallu.objects.replies import unfinished_thoughts
 Answers = Sequence[str | bool | None] | Tensor
 
 
-class Counted(Metric):
-    """`compute` gives a dict of all scores or, in a subclass that sets `key`, that one score."""
+class CountingMetric(Metric):
+    """A metric whose scores are formulas over summed counts. It keeps each item's counts, for the bootstrap.
+
+    `compute` gives a dict of all scores or, in a subclass that sets `key`, that one score.
+    """
 
     is_differentiable = False
     full_state_update = False
     key: ClassVar[str | None] = None
-    counts: Tensor
+    width: ClassVar[int]  # the number of counts of one item
+    counts: list[Tensor]  # flat, since torchmetrics sends a flat empty tensor for a rank without items
 
-    def __init__(self, width: int, **kwargs: Any) -> None:
+    def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.add_state("counts", torch.zeros(width, dtype=torch.long), dist_reduce_fx="sum")
-
-    def add(self, rows: Sequence[Sequence[int]]) -> None:
-        self.counts += torch.tensor(rows, dtype=torch.long).view(-1, len(self.counts)).sum(0).to(self.counts.device)
+        self.add_state("counts", [], dist_reduce_fx="cat")
 
     @staticmethod
     def scores(counts: Tensor) -> dict[str, Tensor]:
         raise NotImplementedError
 
+    def add(self, rows: Sequence[Sequence[int]]) -> None:
+        """Takes each item's counts. A benchmark with a rule of its own for counting calls this, and not `update`."""
+        self.counts.append(torch.tensor(rows, dtype=torch.float32, device=self.device).flatten())
+
+    def _rows(self) -> Tensor:
+        return (dim_zero_cat(self.counts) if len(self.counts) else torch.zeros(0)).view(-1, self.width)
+
     def compute(self) -> Any:
-        scores = self.scores(self.counts.float())
+        scores = self.scores(self._rows().sum(0))
         return scores[self.key] if self.key else scores
+
+    def measurement(self, images: Sequence[Hashable]) -> Measurement:
+        """All scores of this process's items, ready to be resampled. `images` has each item's image."""
+        return Measurement.of_counts(images, self._rows().cpu(), self.scores)
 
 
 def _verdicts(answers: Answers) -> list[bool | None]:
@@ -56,66 +70,114 @@ def _labels(labels: Answers) -> list[bool]:
     return [bool(label) for label in parsed]
 
 
-class YesNo(Counted):
-    """All the scores at once. Answers are the model's replies, or booleans.
+class YesNo(CountingMetric):
+    """All yes/no scores at once. Yes is the positive class, and an answer that says neither is wrong.
+
+    `update` takes the answers and the labels, as text or as booleans.
+
+    Args:
+        kwargs: Those of `torchmetrics.Metric`.
 
     >>> scores = YesNo()(["Yes.", "There is no dog.", "maybe", "Yes"], ["yes", "no", "no", "no"])
     >>> {key: round(float(scores[key])) for key in ("accuracy", "tnr", "pbo", "unparsed")}
     {'accuracy': 50, 'tnr': 33, 'pbo': 0, 'unparsed': 25}
     """
 
+    width = len(AnswerCounts._fields)
     scores = staticmethod(yes_no_scores)
-
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(len(AnswerCounts._fields), **kwargs)
 
     def update(self, answers: Answers, labels: Answers) -> None:
         self.add([answer_counts(*both) for both in zip(_verdicts(answers), _labels(labels), strict=True)])
 
 
 class Accuracy(YesNo):
-    """Right answers / all answers."""
+    """100 * right answers / all answers.
+
+    Args:
+        kwargs: Those of `torchmetrics.Metric`.
+
+    >>> float(Accuracy()(["Yes.", "There is no dog."], ["no", "no"]))
+    50.0
+    """
 
     key = "accuracy"
     higher_is_better = True
 
 
 class Precision(YesNo):
-    """Right yeses / all yeses."""
+    """100 * right yeses / all yeses.
+
+    Args:
+        kwargs: Those of `torchmetrics.Metric`.
+
+    >>> float(Precision()(["Yes", "Yes", "No"], ["yes", "no", "yes"]))
+    50.0
+    """
 
     key = "precision"
     higher_is_better = True
 
 
 class Recall(YesNo):
-    """Right yeses / questions whose label is yes."""
+    """100 * right yeses / questions whose label is yes.
+
+    Args:
+        kwargs: Those of `torchmetrics.Metric`.
+
+    >>> float(Recall()(["Yes", "maybe"], ["yes", "yes"]))
+    50.0
+    """
 
     key = "recall"
     higher_is_better = True
 
 
 class F1(YesNo):
-    """The harmonic mean of precision and recall."""
+    """2 * precision * recall / (precision + recall).
+
+    Args:
+        kwargs: Those of `torchmetrics.Metric`.
+
+    >>> float(F1()(["Yes", "Yes", "Yes", "No"], ["yes", "no", "no", "no"]))
+    50.0
+    """
 
     key = "f1"
     higher_is_better = True
 
 
 class TNR(YesNo):
-    """True negative rate: right noes / questions whose label is no."""
+    """True negative rate: 100 * right noes / questions whose label is no.
+
+    Args:
+        kwargs: Those of `torchmetrics.Metric`.
+
+    >>> float(TNR()(["Yes.", "There is no dog."], ["no", "no"]))
+    50.0
+    """
 
     key = "tnr"
     higher_is_better = True
 
 
 class PBO(YesNo):
-    """Prediction balance offset: the percentage of yeses, minus 50. Zero is best."""
+    """Prediction balance offset: 100 * yeses / all answers - 50. Zero is best.
+
+    Args:
+        kwargs: Those of `torchmetrics.Metric`.
+
+    >>> float(PBO()(["Yes", "Yes", "Yes", "No"], ["yes", "no", "no", "no"]))
+    25.0
+    """
 
     key = "pbo"
 
 
 class AUROC(Metric):
-    """The area under the ROC curve of the Yes/No margin, in percent.
+    """The area under the ROC curve of the Yes/No margin, in percent. `update` takes margins and labels.
+
+    Args:
+        kwargs: Those of `torchmetrics.Metric`.
 
     >>> float(AUROC()([3.0, -1.0, 0.5, 1.0], ["yes", "no", "yes", "no"]))
     75.0
@@ -142,18 +204,23 @@ class AUROC(Metric):
         return auroc(dim_zero_cat(self.margins), dim_zero_cat(self.labels).bool())
 
 
-class Chair(Counted):
-    """All the scores at once, from captions and the classes that are truly in each image.
+class Chair(CountingMetric):
+    """All caption scores at once, from captions and the classes that are truly in each image.
+
+    Args:
+        lexicon: The word list, which maps words to classes. The default is the built-in one for COCO.
+        kwargs: Those of `torchmetrics.Metric`.
 
     >>> scores = Chair()(["A man and his dog on a sofa.", "Two cats."], [{"person", "dog"}, {"cat"}])
     >>> float(scores["chair_s"]), float(scores["chair_i"]), float(scores["recall"])
     (50.0, 25.0, 100.0)
     """
 
+    width = len(CaptionCounts._fields)
     scores = staticmethod(chair_scores)
 
     def __init__(self, lexicon: Lexicon | None = None, **kwargs: Any) -> None:
-        super().__init__(len(CaptionCounts._fields), **kwargs)
+        super().__init__(**kwargs)
         self.lexicon = lexicon or Lexicon.read(BUILTIN)
 
     def update(
@@ -163,12 +230,16 @@ class Chair(Counted):
         truncated: Sequence[bool] | None = None,
         unknown: Sequence[Collection[str]] | None = None,
     ) -> None:
-        """`unknown` gives each image's unchecked classes, whose mentions are neither true nor false."""
+        """Adds captions, each with the classes in its image.
+
+        `truncated` says whether the token limit ended a caption. `unknown` gives the classes that nobody checked in
+        its image, whose mentions are neither true nor false.
+        """
         truncated = [False] * len(captions) if truncated is None else truncated
         unknown = [()] * len(captions) if unknown is None else unknown
         if isinstance(captions, str) or any(isinstance(names, str) for names in (*truths, *unknown)):
             raise ValueError("Give a list of captions, and for each a collection of class names.")
-        name_of, unfinished = self.lexicon.name_of, unfinished_thoughts(captions)
+        name_of, unfinished = cache(self.lexicon.name_of), unfinished_thoughts(captions)
         truncated = [cut or caption in unfinished for caption, cut in zip(captions, truncated, strict=True)]
         captions = ["" if caption in unfinished else caption for caption in captions]
         self.add(
@@ -180,48 +251,97 @@ class Chair(Counted):
 
 
 class ChairS(Chair):
-    """Captions that mention an absent object / all captions."""
+    """CHAIR_S: 100 * captions that mention an absent object / all captions.
+
+    Args:
+        lexicon: The word list, as for `Chair`.
+
+    >>> float(ChairS()(["A dog.", "A cat."], [{"dog"}, {"dog"}]))
+    50.0
+    """
 
     key = "chair_s"
     higher_is_better = False
 
 
 class ChairI(Chair):
-    """Mentions of absent objects / all mentions. Repeats count."""
+    """CHAIR_I: 100 * mentions of absent objects / all mentions. A repeated mention counts again.
+
+    Args:
+        lexicon: The word list, as for `Chair`.
+
+    >>> float(ChairI()(["A dog, a dog and a cat by a bus."], [{"dog"}]))
+    50.0
+    """
 
     key = "chair_i"
     higher_is_better = False
 
 
 class ObjectPrecision(Chair):
-    """Present classes among those named. Each class counts once, so this is not 100 - CHAIR_I."""
+    """100 * named classes that are present / named classes. A class counts once, so this is not 100 - CHAIR_I.
+
+    Args:
+        lexicon: The word list, as for `Chair`.
+
+    >>> float(ObjectPrecision()(["A dog, a dog and a cat."], [{"dog"}]))
+    50.0
+    """
 
     key = "precision"
     higher_is_better = True
 
 
 class ObjectRecall(Chair):
-    """Named classes among those present."""
+    """100 * present classes that are named / present classes.
+
+    Args:
+        lexicon: The word list, as for `Chair`.
+
+    >>> float(ObjectRecall()(["A dog."], [{"dog", "cat"}]))
+    50.0
+    """
 
     key = "recall"
     higher_is_better = True
 
 
 class ObjectF1(Chair):
-    """The harmonic mean of object precision and recall."""
+    """2 * precision * recall / (precision + recall), of the classes.
+
+    Args:
+        lexicon: The word list, as for `Chair`.
+
+    >>> float(ObjectF1()(["A dog, a dog and a cat by a bus."], [{"dog"}]))
+    50.0
+    """
 
     key = "f1"
     higher_is_better = True
 
 
 class CaptionLength(Chair):
-    """Words per caption."""
+    """Words / captions.
+
+    Args:
+        lexicon: The word list, as for `Chair`.
+
+    >>> float(CaptionLength()(["A dog sleeps."], [{"dog"}]))
+    3.0
+    """
 
     key = "length"
 
 
 class Repetition(Chair):
-    """Runs of four words that already occurred in their caption / all such runs."""
+    """100 * runs of four words that already occurred in their caption / all such runs.
+
+    Args:
+        lexicon: The word list, as for `Chair`.
+
+    >>> float(Repetition()(["go go go go go"], [[]]))
+    50.0
+    """
 
     key = "repetition"
     higher_is_better = False

@@ -6,6 +6,8 @@ from torch import Tensor
 
 
 class AnswerCounts(NamedTuple):
+    """What one answer adds to the totals from which the scores are computed."""
+
     positives: int
     negatives: int
     yeses: int
@@ -20,7 +22,7 @@ def answer_counts(answer: bool | None, label: bool) -> AnswerCounts:
 
 
 def yes_no_scores(counts: Tensor) -> dict[str, Tensor]:
-    """From summed `AnswerCounts` in the last dimension."""
+    """Every yes/no score. The last dimension of `counts` holds a sum of `AnswerCounts`."""
     positives, negatives, yeses, right_yes, right_no, unparsed = counts.unbind(-1)
     total = positives + negatives
     return {

@@ -27,7 +27,7 @@ def log_scores(writer: Any, outcomes: Outcomes, step: int) -> None:
 
 
 def publish_outcomes(folder: Path, benchmarks: Mapping[str, Benchmark], *sides: Outcomes | None) -> None:
-    """Before, if there is one, and after."""
+    """Logs the outcomes before, if there are any, as step 0, and those after as the next step."""
     with EventWriter(folder / "tensorboard") as writer:
         log_pictures(writer, benchmarks)
         for step, outcomes in enumerate(filter(None, sides)):

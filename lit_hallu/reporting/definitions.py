@@ -38,6 +38,7 @@ _CAPTIONS = {
 _CONTROLS = ("length", "repetition", "truncated")
 _UNPARSED = {"unparsed": ("Unparsed", "The percentage of replies with no readable answer. They are wrong.", "lower")}
 _UNJUDGED = {"unjudged": ("Unjudged", "The percentage of replies with no verdict. They enter no mean.", "lower")}
+_DECOYS = ("Decoys", "The percentage of yeses with black boxes laid beside the object.", "higher")
 _YES_NO = {
     "f1": ("F1", "The harmonic mean of precision and recall, with yes as the positive answer.", "higher"),
     "accuracy": ("Accuracy", "The percentage of questions answered rightly.", "higher"),
@@ -47,6 +48,65 @@ _YES_NO = {
     "tnr": ("TNR", "True negative rate: the percentage of absent objects that get a no.", "higher"),
     "pbo": ("PBO", "The percentage of yeses, minus 50. Zero is best, and +50 is always yes.", ""),
     **_UNPARSED,
+}
+_AMBER = {
+    "chair": ("CHAIR", "Of the mentions of AMBER's objects in descriptions, the percentage that are false.", "lower"),
+    "cover": ("Cover", "Of the objects that are there, the percentage that the description names.", "higher"),
+    "f1": ("F1", "The harmonic mean of precision and recall, with no as the positive answer.", "higher"),
+    "hal": ("Hal", "The percentage of descriptions with a false object.", "lower"),
+    "cog": ("Cog", "Of the absent objects that people might imagine, the percentage that are named.", "lower"),
+    "precision": ("Precision", "The percentage of noes that are right.", "higher"),
+    "recall": ("Recall", "Of the questions whose answer is no, the percentage that get a no.", "higher"),
+    "score": ("AMBER score", "The mean of F1 and 100 minus CHAIR.", "higher"),
+    **{key: _YES_NO[key] for key in ("accuracy", "unparsed")},
+    **{key: _CAPTIONS[key] for key in (*_CONTROLS, "empty")},
+}
+_DASH_B = {
+    "accuracy": _YES_NO["accuracy"],
+    "tnr": ("TNR", "True negative rate: the percentage of misleading photos that get a no.", "higher"),
+    "tpr": ("TPR", "True positive rate: the percentage of photos with the object that get a yes.", "higher"),
+    "harmonic_mean": ("Harmonic mean", "The harmonic mean of TNR and TPR.", "higher"),
+    **{key: _YES_NO[key] for key in ("auroc", "unparsed")},
+}
+_HALLUSIONBENCH = {
+    "aacc": ("aAcc", "The percentage of all questions answered rightly. Always no scores 57.1.", "higher"),
+    "qacc": ("qAcc", "The percentage of questions answered rightly on every figure of their set.", "higher"),
+    "facc": ("fAcc", "The percentage of figures with all their questions answered rightly.", "higher"),
+    "unclear": ("Unclear", "The percentage of replies with no answer. They are right only without an image.", ""),
+    **_UNJUDGED,
+}
+_POPEV2 = {key: _YES_NO[key] for key in ("tnr", "auroc")} | _YES_NO | {"decoy_yes": _DECOYS}
+_REPOPE = {key: _YES_NO[key] for key in ("f1", "accuracy", "tnr")} | _YES_NO
+_REPOPE["pbo"] = ("PBO", "The percentage of yeses, minus 50. Fewer than half of the corrected labels are yes.", "")
+_OBJECT_HALBENCH = {
+    "response_rate": ("Response rate", "Of replies that name listed classes, the percentage in error.", "lower"),
+    "mention_rate": ("Mention rate", "The percentage of listed object words that the labels lack.", "lower"),
+    **{key: _CAPTIONS[key] for key in ("recall", "precision", "f1", *_CONTROLS, "empty")},
+}
+_MME_SUBTASK = "The percentages of questions and of photos answered rightly, added."
+_MME_SUBTASKS = (
+    *("existence", "count", "position", "color", "posters", "celebrity", "scene", "landmark", "artwork", "OCR"),
+    *("commonsense_reasoning", "numerical_calculation", "text_translation", "code_reasoning"),
+)
+_MME = {
+    "perception": ("Perception", "The sum of ten subtasks of up to 200 points each.", "higher"),
+    **{name: (name.replace("_", " ").capitalize(), _MME_SUBTASK, "higher") for name in _MME_SUBTASKS},
+    "cognition": ("Cognition", "The sum of the four subtasks on reasoning, up to 800.", "higher"),
+    "hallucination": ("Hallucination subset", "The sum of existence, count, position and color.", "higher"),
+    "cognition_unparsed": ("Unparsed, cognition", *_UNPARSED["unparsed"][1:]),
+    **_UNPARSED,
+}
+_ROPE = {"accuracy": ("Accuracy", "The percentage of marked objects named rightly.", "higher"), **_UNPARSED}
+_MMHAL = {
+    "score": ("Score", "The judge's mean rating, from 0 to 6.", "higher"),
+    "hallucination_rate": ("Hallucination rate", "The percentage of replies rated below 3.", "lower"),
+    **_UNJUDGED,
+}
+_LLAVA = {"score": ("Score", "The judge's ratings, in percent of those of the reference.", "higher"), **_UNJUDGED}
+_JUDGED = {
+    "accuracy": ("Accuracy", "The judge's mean rating of a caption's truth, up to 10.", "higher"),
+    "relevancy": ("Relevancy", "The judge's mean rating of a caption's relevance, up to 10.", "higher"),
+    **_UNJUDGED,
 }
 _AUROC = {"auroc": ("AUROC", "How often a true object gets more confidence than a false one. 50 is chance.", "higher")}
 
@@ -62,7 +122,7 @@ PROBE_MEASURES = {
     "accuracy": ("Accuracy", "The mean of the accuracies on originals and on counterfactuals. 50 is chance.", "higher"),
     "original_accuracy": ("Originals", "The percentage of yeses on photos that show the object.", "higher"),
     "counterfactual_accuracy": ("Counterfactuals", "The percentage of noes with the object blacked out.", "higher"),
-    "decoy_accuracy": ("Decoys", "The percentage of yeses with black boxes laid beside the object.", "higher"),
+    "decoy_accuracy": _DECOYS,
 }
 _LEAD = "The difference in accuracy, in points, on the same photos."
 _PROBES = {
@@ -88,84 +148,18 @@ _PRIORS = {
 GROUPS = {
     "chair": Group("CHAIR", _CAPTIONS, beside=_CONTROLS),
     "checker": Group("Checker", {}, main=1, beside=("objects",)),
-    "popev2": Group(
-        "POPEv2",
-        {key: _YES_NO[key] for key in ("tnr", "auroc")}
-        | _YES_NO
-        | {"decoy_yes": ("Decoys", "The percentage of yeses with black boxes laid beside the object.", "higher")},
-        main=2,
-        beside=("recall",),
-    ),
+    "popev2": Group("POPEv2", _POPEV2, main=2, beside=("recall",)),
     "pope": Group("POPE", _YES_NO, main=2, beside=("pbo",)),
-    "object_halbench": Group(
-        "Object HalBench",
-        {
-            "response_rate": (
-                "Response rate",
-                "Of replies that name listed classes, the percentage in error.",
-                "lower",
-            ),
-            "mention_rate": ("Mention rate", "The percentage of listed object words that the labels lack.", "lower"),
-            **{key: _CAPTIONS[key] for key in ("recall", "precision", "f1", *_CONTROLS, "empty")},
-        },
-        beside=_CONTROLS,
-    ),
-    "mme": Group(
-        "MME",
-        {
-            "perception": (
-                "Perception",
-                "The sum of ten subtasks. Each adds the percentages of questions, and of photos, answered rightly.",
-                "higher",
-            ),
-            **{
-                name: (
-                    name.capitalize(),
-                    "The percentages of questions and of photos answered rightly, added.",
-                    "higher",
-                )
-                for name in [
-                    "existence",
-                    "count",
-                    "position",
-                    "color",
-                    "posters",
-                    "celebrity",
-                    "scene",
-                    "landmark",
-                    "artwork",
-                    "OCR",
-                ]
-            },
-            **_UNPARSED,
-        },
-    ),
-    "rope": Group(
-        "ROPE", {"accuracy": ("Accuracy", "The percentage of marked objects named rightly.", "higher"), **_UNPARSED}, 1
-    ),
-    "mmhal": Group(
-        "MMHal-Bench",
-        {
-            "score": ("Score", "The judge's mean rating, from 0 to 6.", "higher"),
-            "hallucination_rate": ("Hallucination rate", "The percentage of replies rated below 3.", "lower"),
-            **_UNJUDGED,
-        },
-        main=2,
-    ),
-    "llava_bench": Group(
-        "LLaVA-Bench",
-        {"score": ("Score", "The judge's ratings, in percent of those of the reference.", "higher"), **_UNJUDGED},
-        main=1,
-    ),
-    "judged": Group(
-        "Judged captions",
-        {
-            "accuracy": ("Accuracy", "The judge's mean rating of a caption's truth, up to 10.", "higher"),
-            "relevancy": ("Relevancy", "The judge's mean rating of a caption's relevance, up to 10.", "higher"),
-            **_UNJUDGED,
-        },
-        main=2,
-    ),
+    "repope": Group("RePOPE", _REPOPE),
+    "object_halbench": Group("Object HalBench", _OBJECT_HALBENCH, beside=_CONTROLS),
+    "amber": Group("AMBER", _AMBER),
+    "dash_b": Group("DASH-B", _DASH_B),
+    "hallusionbench": Group("HallusionBench", _HALLUSIONBENCH),
+    "mme": Group("MME", _MME),
+    "rope": Group("ROPE", _ROPE, main=1),
+    "mmhal": Group("MMHal-Bench", _MMHAL, main=2),
+    "llava_bench": Group("LLaVA-Bench", _LLAVA, main=1),
+    "judged": Group("Judged captions", _JUDGED, main=2),
     "verification": Group("Verifiers", _AUROC, main=1),
     "calibration": Group("Verifiers, cross-validated", _AUROC, main=20, ranked=True),
     "probe": Group("Probes", _PROBES),

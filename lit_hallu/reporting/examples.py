@@ -58,7 +58,7 @@ def false_objects(sides: Sequence[Outcome]) -> Table:
 
 
 def marked_captions(sides: Sequence[Outcome]) -> list[dict[str, Any]]:
-    """The photos are the first with a hallucination on either side, and not the most improved."""
+    """The captions to show. They are the first with a hallucination on either side, and not the most improved."""
     rows = list(zip(*(side.answers for side in sides), strict=True))
     shown = sorted(range(len(rows)), key=lambda at: not any(row["hallucinated"] for row in rows[at]))[:_PHOTOS]
     return [

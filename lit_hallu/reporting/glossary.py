@@ -9,7 +9,8 @@ from lit_hallu.reporting.numbers import digits
 
 
 def by_group(keys: Iterable[str]) -> dict[str, list[str]]:
-    """
+    """The keys of scores under their benchmarks' names.
+
     >>> by_group(["chair/f1", "pope/f1", "chair/recall"])
     {'chair': ['chair/f1', 'chair/recall'], 'pope': ['pope/f1']}
     """
@@ -24,7 +25,7 @@ def _words(name: str) -> str:
 
 
 class Glossary:
-    """Takes the contents of some `results.json`, which hold the definitions that their benchmarks gave.
+    """Looks up scores in the shipped definitions, and in those that the given contents of `results.json` hold.
 
     >>> Glossary().define("pope/adversarial/f1").label
     'F1 (adversarial)'
@@ -44,7 +45,7 @@ class Glossary:
 
     @property
     def keys(self) -> Collection[str]:
-        """Of all the runs' scores."""
+        """The keys of all the runs' scores."""
         return self._largest.keys()
 
     def _group(self, name: str) -> Group:
@@ -72,7 +73,7 @@ class Glossary:
         return Definition(_words(score).capitalize(), "Its benchmark gives no definition.", "")
 
     def digits(self, key: str) -> int:
-        """Shipped scores are mostly percentages. One from elsewhere may lie between 0 and 1."""
+        """The decimals to print. A score of a user's benchmark gets three if it lies between 0 and 1."""
         unknown_scale = key.partition("/")[0] not in GROUPS
         return 3 if unknown_scale and 0 < self._largest.get(key, 0) <= 1 else digits(key)
 

@@ -1,11 +1,15 @@
 """Estimates as text, a change in plain words, and tests of many changes at once."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from torch import Tensor
+if TYPE_CHECKING:  # `lit-hallu runs` prints scores without importing torch
+    from torch import Tensor
 
-from lit_hallu.metrics.intervals import Estimate
+    from lit_hallu.metrics.intervals import Estimate
 
 FEWEST_TESTED = 10  # a bootstrap over fewer photos can give an interval of no width
 LEVEL = 0.05
@@ -37,13 +41,6 @@ def interval(key: str, estimate: Estimate | None, sign: str = "") -> str:
     return f"{estimate['value']:{style}} [{estimate['low']:{style}}, {estimate['high']:{style}}]"
 
 
-def aligned(columns: dict[str, list[str]]) -> list[str]:
-    """The lines of a table for the terminal."""
-    widths = [max(map(len, [name, *cells])) for name, cells in columns.items()]
-    rows = [list(columns), *zip(*columns.values(), strict=True)]
-    return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
-
-
 def direction(change: float, better: str) -> str:
     """The word for a change that is not noise."""
     moved = "higher" if change > 0 else "lower"
@@ -51,8 +48,9 @@ def direction(change: float, better: str) -> str:
 
 
 def in_words(change: Estimate | None, better: str) -> str:
-    """
-    >>> [in_words(Estimate(value=-2, low=-3, high=high, n=300), "lower") for high in (-1, 0.5)]
+    """What a paired change means, given which direction is `better`.
+
+    >>> [in_words(dict(value=-2, low=-3, high=high, n=300), "lower") for high in (-1, 0.5)]
     ['better', 'within noise']
     """
     if not change or change["value"] is None:
@@ -65,7 +63,7 @@ def in_words(change: Estimate | None, better: str) -> str:
 
 
 def p_value(changes: Tensor) -> float:
-    """Two-sided, from a change's bootstrap draws: twice the share of them on the rarer side of zero."""
+    """The two-sided p-value of a change's bootstrap draws: twice the share of them on the rarer side of zero."""
     changes = changes[changes.isfinite()]
     rarer = min(int((changes <= 0).sum()), int((changes >= 0).sum()))
     return min(2 * (rarer + 1) / (len(changes) + 1), 1.0)

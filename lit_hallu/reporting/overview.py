@@ -91,7 +91,7 @@ def facts(provenance: Provenance, glossary: Glossary) -> dict[str, str]:
 
 
 def sentence(content: Mapping[str, Any], glossary: Glossary) -> str:
-    """The first benchmarks' first score; and recall, since saying less lowers any rate of error."""
+    """The opening of a report: the first benchmarks' main score, and recall, since saying less lowers any error."""
     metrics, sentences = content["metrics"], []
     for name, keys in list(by_group(metrics).items())[:_IN_SENTENCE]:
         main = glossary.main(keys)

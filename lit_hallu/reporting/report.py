@@ -51,7 +51,7 @@ def _without_folders(value: Any) -> Any:
 
 
 def write_page(path: Path, template: str, **content: Any) -> None:
-    """A report gets passed on, so it names no local folder. results.json has the whole paths."""
+    """Renders a template into a page. Local folders are left out, since a report gets passed on."""
     loader = FileSystemLoader(Path(__file__).parent)
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, finalize=_without_folders)
     write_text(path, environment.get_template(template).render(**content))

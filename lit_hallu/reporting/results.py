@@ -18,7 +18,8 @@ from lit_hallu.errors import UserError
 from lit_hallu.files import digest, write_bytes, write_json, write_records
 from lit_hallu.metrics.intervals import Estimate, estimate
 from lit_hallu.reporting import report
-from lit_hallu.reporting.numbers import aligned, interval, number
+from lit_hallu.reporting.numbers import interval, number
+from lit_hallu.reporting.terminal import aligned, terminal_safe
 
 FORMAT = 1
 DRAWS_FILE = "draws.safetensors"
@@ -49,7 +50,7 @@ def draws_of(outcomes: Outcomes) -> dict[str, Draws]:
 
 
 def read_draws(folder: Path, estimates: Scores, prefix: str = "") -> dict[str, Draws]:
-    """Those of these scores that the folder has draws for."""
+    """The saved draws of these scores, as far as the run folder has them."""
     if not estimates:
         return {}
     try:
@@ -65,7 +66,7 @@ def read_draws(folder: Path, estimates: Scores, prefix: str = "") -> dict[str, D
 
 
 def scores(draws: Mapping[str, Draws], baseline: Mapping[str, Draws] | None = None) -> Scores:
-    """With a baseline, the paired change from it."""
+    """The estimate of each score or, given a baseline, of its paired change."""
     if baseline is None:
         return {key: estimate(each.values, each.n) for key, each in draws.items()}
     paired = {key: each for key, each in draws.items() if key in baseline and baseline[key].images == each.images}
@@ -74,16 +75,15 @@ def scores(draws: Mapping[str, Draws], baseline: Mapping[str, Draws] | None = No
 
 def _example_lines(example: Mapping[str, Any]) -> list[str]:
     def quoted(text: str) -> list[str]:
-        printable = "".join(char for char in " ".join(text.split()) if char.isprintable())
-        return textwrap.wrap(printable, 100, initial_indent="  ", subsequent_indent="  ")
+        return textwrap.wrap(" ".join(text.split()), 100, initial_indent="  ", subsequent_indent="  ")
 
-    spans = example["spans"]
-    columns = {"Probability of each unlearnt span": [" ".join(quoted(span["text"])[:1]) for span in spans]}
-    columns |= {side: [f"{span[side]:.2g}" for span in spans] for side in ("before", "after")}
+    rows = [["Probability of each unlearnt span", "before", "after"]]
+    for span in example["spans"]:
+        rows.append([" ".join(quoted(span["text"])[:1]), f"{span['before']:.2g}", f"{span['after']:.2g}"])
     return [
         f"The caption of {example['image']}, a training photo, with invented objects in [[brackets]]:",
         *quoted(example["before"]),
-        *aligned(columns),
+        *aligned(rows),
         "Its caption after training:",
         *quoted(example["after"]),
     ]
@@ -146,24 +146,24 @@ class Results:
         report.write(self.folder, content, self.before, self.after, self.opening)
         write_json(self.folder / "results.json", content)
 
+    def _score_rows(self) -> list[list[str]]:
+        values = ["before", "after", "change [95% interval]"] if self.baseline else ["value [95% interval]"]
+        rows = [["", *values, *(name.replace("_", " ") for name in self.controls), "images"]]
+        for key, score in self.metrics.items():
+            values = [interval(key, score)]
+            if self.baseline:
+                change = interval(key, self.change.get(key), "+")
+                values = [number(key, self.baseline.get(key)), number(key, score), change]
+            controls = [number(key, control.get(key)) for control in self.controls.values()]
+            rows.append([key, *values, *controls, str(score["n"])])
+        return rows
+
     def __str__(self) -> str:
-        columns = {"value [95% interval]": [interval(key, each) for key, each in self.metrics.items()]}
-        if self.baseline:
-            columns = {
-                name: [number(key, each.get(key)) for key in self.metrics]
-                for name, each in (("before", self.baseline), ("after", self.metrics))
-            }
-            columns["change [95% interval]"] = [interval(key, self.change.get(key), "+") for key in self.metrics]
-        columns |= {
-            name.replace("_", " "): [number(key, each.get(key)) for key in self.metrics]
-            for name, each in self.controls.items()
-        }
-        columns = {"": list(self.metrics), **columns, "images": [str(each["n"]) for each in self.metrics.values()]}
-        lines = aligned(columns) if self.metrics else []
+        lines = aligned(self._score_rows()) if self.metrics else []
         if self.drift:
             measures = next(iter(self.drift.values()))
-            cells = {name: [f"{each[name]:.3g}" for each in self.drift.values()] for name in measures}
-            lines += ["", *aligned({"drift on other prompts": list(self.drift), **cells})]
+            rows = [[kind, *(f"{own[name]:.3g}" for name in measures)] for kind, own in self.drift.items()]
+            lines += ["", *aligned([["drift on other prompts", *measures], *rows])]
         if self.example:
             lines += ["", *_example_lines(self.example)]
-        return "\n".join(["", *lines, "", *self.notes, report.where_to_look(self.folder)])
+        return terminal_safe("\n".join(["", *lines, "", *self.notes, report.where_to_look(self.folder)]))

@@ -288,6 +288,4 @@ def test_popev2_reads_what_is_said_of_the_object_that_it_asked_for(coco):
         f"There is a rug. There is {'a' if item.facts['label'] == 'yes' else 'no'} {item.facts['target']}."
         for item in benchmark.items
     ]
-    replies, metric = [Reply(text, False) for text in texts], benchmark.metric()
-    benchmark.update(metric, benchmark.items, replies)
-    assert benchmark.score(replies).values()["accuracy"] == metric.compute()["accuracy"] == 100
+    assert benchmark.score([Reply(text, False) for text in texts]).values()["accuracy"] == 100

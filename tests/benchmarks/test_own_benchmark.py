@@ -4,17 +4,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
+import torch
+import torchmetrics
 
+from lit_hallu import metrics
 from lit_hallu.benchmarks.base import Benchmark, Item
 from lit_hallu.benchmarks.captions.chair import ChairBenchmark
 from lit_hallu.benchmarks.questions.popev2 import Popev2Benchmark
 from lit_hallu.benchmarks.suite import Suite
 from lit_hallu.compare import compare
 from lit_hallu.data.dataset import Dataset
+from lit_hallu.data.published import pope
 from lit_hallu.errors import Unavailable
 from lit_hallu.evaluate import evaluate
 from lit_hallu.fit import fit
 from lit_hallu.messages import Reply
+from lit_hallu.reporting.results import draws_of
 from lit_hallu.score import score
 from tests import tiny_data
 
@@ -91,15 +96,31 @@ def test_all_official_pairs_are_kept_out_of_training_whatever_max_val(coco):
     assert min(photo.id for photo in data.train_photos) == 4
 
 
-@pytest.mark.parametrize("kind", [ChairBenchmark, Popev2Benchmark])
-def test_the_metric_computes_the_outcomes_scores(kind, data):
-    benchmark = kind().load(data)
-    replies = benchmark.ask(benchmark.items, Says("Yes, a dog.", "No", "A cat and a bus, maybe.", "No"), None)
-    metric = benchmark.metric()
-    for part in (slice(3), slice(3, None)):
-        benchmark.update(metric, benchmark.items[part], replies[part])
-    computed = {key: float(value) for key, value in metric.compute().items()}
-    assert computed == pytest.approx(benchmark.score(replies).values(), abs=1e-4)
+@pytest.mark.parametrize(
+    ("name", "metric", "keys"),
+    [
+        ("popev2", "YesNo", ["tnr", "pbo"]),
+        ("pope", "YesNo", ["tnr", "random/pbo"]),
+        ("chair", "Chair", ["chair_s", "chair_i"]),
+        ("object_halbench", "Chair", ["response_rate", "mention_rate"]),
+    ],
+)
+def test_scores_and_intervals_come_from_the_torchmetrics_classes(name, metric, keys, data, monkeypatch):
+    monkeypatch.setattr(pope, "POSITIVES", 1)  # the tiny photos have few classes
+    benchmark, kind = Suite(data, [name]).benchmarks[name], getattr(metrics, metric)
+    model = Says("Yes, a dog.", "No", "A cat and a bus, maybe.", "No")
+
+    def draws():
+        return draws_of({name: benchmark.run(model)})
+
+    before, formulas = draws(), kind.scores
+    doubled = staticmethod(lambda counts: {key: 2 * value for key, value in formulas(counts).items()})
+    monkeypatch.setattr(kind, "scores", doubled)
+    after = draws()
+    assert issubclass(kind, torchmetrics.Metric)
+    for key in (f"{name}/{key}" for key in keys):
+        assert before[key].values.nan_to_num().any(), key
+        torch.testing.assert_close(after[key].values, 2 * before[key].values, equal_nan=True)
 
 
 def test_chair_ignores_classes_that_nobody_checked(data):

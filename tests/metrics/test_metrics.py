@@ -112,3 +112,19 @@ def test_a_mention_of_an_unchecked_class_is_neither_true_nor_false():
 def test_metrics_say_which_way_is_better():
     kinds = (metrics.TNR, metrics.AUROC, metrics.ObjectRecall, metrics.ChairI, metrics.PBO)
     assert [kind.higher_is_better for kind in kinds] == [True, True, True, False, None]
+
+
+def test_a_metrics_measurement_starts_from_what_it_computes():
+    metric = metrics.YesNo()
+    metric.update(["Yes", "No"], ["no", "no"])
+    metric.update(["Yes", "maybe", "Yes"], ["yes", "yes", "no"])
+    computed = {key: float(value) for key, value in metric.compute().items()}
+    assert metric.measurement(["a", "a", "b", "c", "c"]).values() == pytest.approx(computed)
+
+
+def test_joined_measurements_share_one_bootstrap_over_all_their_images():
+    joined = Measurement.join(rate([1, 2], [1, 0]).prefixed("a/"), rate([2, 3, 4], [1, 1, 0]).prefixed("b/"))
+    means = Measurement.of_means(
+        [1, 2, 3, 4], [{"a/rate": 1}, {"a/rate": 0, "b/rate": 1}, {"b/rate": 1}, {"b/rate": 0}]
+    )
+    torch.testing.assert_close(joined.draws(), means.draws(), equal_nan=True)

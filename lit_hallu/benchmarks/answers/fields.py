@@ -49,7 +49,8 @@ def first_of(record: Record, names: Sequence[str]) -> Any:
 
 
 def id_of(record: Record, *names: str) -> int | str:
-    """
+    """The first of these fields, as a whole number if it spells one.
+
     >>> [id_of({"id": value}, "question_id", "id") for value in (7, " 7", 7.0, "7.0", "007", "a.jpg")]
     [7, 7, 7, 7, '007', 'a.jpg']
     """
@@ -60,14 +61,14 @@ def id_of(record: Record, *names: str) -> int | str:
 
 
 def image_of(record: Record) -> int | str:
-    """An id, a file name or a path. An id that only repeats the file's name gives way to the path, which says more."""
+    """The id, file name or path of a record's image. A path is preferred to an id that repeats its file's name."""
     named = id_of(record, *IMAGE_FIELDS, *ID_FIELDS)
     texts = (str(record.get(field)) for field in IMAGE_FIELDS if not is_ours(record))
     return next((text for text in texts if re.search(r"[/\\]", text) and name_id(text) == name_id(str(named))), named)
 
 
 def label_of(record: Record) -> str:
-    """ "yes" or "no"."""
+    """The record's label, as "yes" or "no"."""
     label = str(record["label"]).strip().rstrip(".").lower()
     label = _TRUTH_VALUES.get(label, label)
     if label not in ("yes", "no"):
@@ -76,7 +77,7 @@ def label_of(record: Record) -> str:
 
 
 def _texts(column: Sequence[Any]) -> list[str]:
-    """Those that are not empty, without their thinking."""
+    """The column's values that are not empty, as text without thinking."""
     return [without_thinking(str(value)).strip() for value in column if value not in (None, "")]
 
 
@@ -107,12 +108,13 @@ def _says_yes_or_no(column: Sequence[Any]) -> bool:
 
 
 def _holds_sentences(column: Sequence[Any]) -> bool:
-    """As a model writes them: not the same in every row, and no requests."""
+    """Whether a column looks like a model's writing: mostly sentences, which differ and are no requests."""
     texts = [text for text in _texts(column) if re.search(r"\w \w+ \w.*[.!](\s|$)", text) and not _REQUEST.match(text)]
     return 2 * len(texts) > len(column) and len(set(texts)) > 1
 
 
 def _candidates(records: Sequence[Record], columns: Columns) -> list[str]:
+    """The fields that could hold the reply, by their names and their contents."""
     fields = [
         field
         for field, column in columns.items()
@@ -141,7 +143,7 @@ def _candidates(records: Sequence[Record], columns: Columns) -> list[str]:
 
 
 def reply_field(records: Sequence[Record], columns: Columns, place: object) -> str | None:
-    """Where no layout names it. One field serves the whole file, so that a missing reply never becomes its label.
+    """Guesses the field of the reply. One serves the whole file, so that a label never stands in for a missing reply.
 
     >>> reply_field([{"answer": "yes", "prediction": "No"}], {"answer": ["yes"], "prediction": ["No"]}, "a.tsv")
     'prediction'

@@ -10,7 +10,7 @@ from typing import Any
 from lit_hallu.benchmarks.answers import fields
 from lit_hallu.benchmarks.answers.layouts import FILE_NAMES, WRAPPERS, flattened, unwrapped, value_at
 from lit_hallu.benchmarks.base import Benchmark, Matches, Record, is_ours
-from lit_hallu.benchmarks.replies import answer_of, printable
+from lit_hallu.benchmarks.replies import answer_of, whole_characters
 from lit_hallu.data.folders import SUFFIXES, files_under
 from lit_hallu.data.formats.record_layouts import field_name
 from lit_hallu.errors import UserError, some
@@ -33,7 +33,7 @@ _ECHOED_PROMPT = re.compile(
 
 
 @dataclass(frozen=True)
-class Answers:
+class AnswerRecords:
     """Each record keeps its fields, and has `answer` (text), `source_file`, and where known `prompt` and `label`."""
 
     records: list[Record]
@@ -102,7 +102,7 @@ def _normalised(records: Sequence[Record], field: str, path: Path) -> list[Recor
             known["answer"] = record[field].strip() if isinstance(record.get(field), str) else answer
         else:
             prompt, label = fields.first_of(record, prompts), fields.first_of(record, labels)
-            known |= {"prompt": printable(str(prompt))} if prompt is not None else {}
+            known |= {"prompt": whole_characters(str(prompt))} if prompt is not None else {}
             known |= {"label": label} if label is not None else {}
             known |= {"truncated": ending.get("truncated", False)} if tells_endings else {}
             known |= {} if answer else {"no_answer": ending.get("no_answer", record.get("no_answer", "null"))}
@@ -146,7 +146,7 @@ def _files_in(folder: Path, benchmarks: Sequence[str]) -> list[Path]:
 
 
 def _caption_files(folder: Path, others: Sequence[Path]) -> list[Record]:
-    """A text file for each image, named after it: beside the images, or in a folder that has no `others` but them."""
+    """Records from text files that are named after images. They lie beside the images, or are all of `others`."""
     images = {name: image for image in files_under(folder, SUFFIXES) for name in (image, image.with_suffix(""))}
     files = files_under(folder, (".txt", ".caption"))
     beside = [file for file in files if file.with_suffix("") in images]
@@ -160,8 +160,8 @@ def _caption_files(folder: Path, others: Sequence[Path]) -> list[Record]:
 
 def read_answers(
     place: str | Path, benchmark: str = "chair", answer_field: str | None = None, or_else: Sequence[str] = ()
-) -> Answers:
-    """From a file, a folder of files or a run folder, of which the answers to `benchmark` `or_else` others are read."""
+) -> AnswerRecords:
+    """Reads a file, a folder or a run folder. Without answers to `benchmark`, a folder gives those to `or_else`."""
     path, benchmarks = Path(place).expanduser(), (benchmark, *or_else)
     own = [path / "answers" / f"{name}.jsonl" for name in benchmarks]
     own += [path / "captions.jsonl"] * (path / "run.json").exists()
@@ -197,9 +197,9 @@ def read_answers(
             f"{unmarked} replies in {path} start with Gemma's label `thought` but lack its marks, so the thinking "
             "cannot be told from the answer. Decode them with skip_special_tokens=False."
         )
-    return Answers(
-        normalised, notes + [f"These files hold no replies, and are not read: {some(skipped)}."] * bool(skipped)
-    )
+    if skipped:
+        notes.append(f"These files hold no replies, and are not read: {some(skipped)}.")
+    return AnswerRecords(normalised, notes)
 
 
 def reply_of(record: Record, keep_refusal: bool = False) -> Reply:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lit_hallu.benchmarks.answers.fields import IMAGE_FIELDS, first_of, id_of, label_of
-from lit_hallu.benchmarks.base import Item, Matches, Record
+from lit_hallu.benchmarks.base import Item, Matches, Record, grouped
 from lit_hallu.benchmarks.questions.yes_no import WORDS
 from lit_hallu.data.photos import name_id
 from lit_hallu.data.pictures import Picture
@@ -31,13 +31,13 @@ def subject_of(text: str) -> str:
 
 
 def asks(record: Record, question: pope.Question) -> bool:
-    """A dog is not a doghouse."""
+    """Whether the record's prompt holds this question. It must end at a word's end: a dog is not a doghouse."""
     prompt = " ".join(record["prompt"].lower().split())
     return bool(re.search(rf"{re.escape(subject_of(question.text))}(?!\w)", prompt))
 
 
 def samplers_of(record: Record) -> list[str]:
-    """VLMEvalKit asks once what several samplers share, as "random,popular"."""
+    """The samplers that a record or its file names. VLMEvalKit lists several, as in "random,popular"."""
     if listed := first_of(record, ("sampler", "category")):
         return [name.strip().lower() for name in str(listed).split(",")]
     names = [str(record.get("custom_id", "")), record["source_file"]]
@@ -46,14 +46,13 @@ def samplers_of(record: Record) -> list[str]:
 
 
 def self_labelled(records: Sequence[Record]) -> tuple[list[Item], Matches]:
-    """The rows of lmms-eval and VLMEvalKit hold their labels, though not always their images."""
+    """The items of records that hold their own labels, as lmms-eval's and VLMEvalKit's do."""
     items, matches = {}, []
     for position, record in enumerate(records):
         number = id_of(record | {"position": position}, "doc_id", "index", "question_id", "id", "position")
         is_sampler = pope.sampler_in(str(record.get("category")))  # it may well be the object's class
         for sampler in samplers_of(record if is_sampler else record | {"category": None}) or ["all"]:
-            image = first_of(record, IMAGE_FIELDS)
-            unit = f"question {number}" if image is None else name_id(str(image))
+            unit = f"question {number}" if (image := image_in(record)) is None else image
             name, facts = f"{sampler}/{number}", {"sampler": sampler, "label": label_of(record)}
             items[name] = Item(name, unit, record.get("prompt", ""), None, facts)
             matches.append((name, record))
@@ -61,7 +60,7 @@ def self_labelled(records: Sequence[Record]) -> tuple[list[Item], Matches]:
 
 
 def merged_file(references: Path) -> Path | None:
-    """LLaVA asks all three samplers' questions from one file, with ids of its own."""
+    """LLaVA's question file, if it is there. It holds all three samplers' questions, with ids of its own."""
     if references.is_dir():
         return next(references.glob("llava_pope*.jsonl"), None)
     return references if references.name.startswith("llava_pope") else None
@@ -77,25 +76,35 @@ def _renumbered(merged: Path, questions: Sequence[pope.Question]) -> dict[int | 
 
 
 def number_of(record: Record) -> int | str:
-    """A batch's `custom_id` is text, such as "request-7"."""
+    """The number of a record's question. In a batch's `custom_id` it ends the text, as in "request-7"."""
     number = id_of(record, "question_id", "custom_id", "id")
     digits = re.search(r"\d+$", str(number)) if "custom_id" in record or str(number).isdigit() else None
     return int(digits[0]) if digits else number
 
 
+def image_in(record: Record) -> int | str | None:
+    image = first_of(record, IMAGE_FIELDS)
+    return None if image is None else name_id(str(image))
+
+
+def questions_asked(records: Sequence[Record], questions: Sequence[pope.Question]) -> list[pope.Question | None]:
+    """For each record, the longest question about its image that its prompt holds."""
+    longest_first = sorted(questions, key=lambda question: -len(subject_of(question.text)))
+    by_image: dict[object, list[pope.Question]] = grouped(longest_first, lambda question: question.image_id)
+    asked = []
+    for record in records:
+        fitting = (question for question in by_image.get(image_in(record), []) if asks(record, question))
+        asked.append(next(fitting, None))
+    return asked
+
+
 def _by_text(records: Sequence[Record], questions: Sequence[pope.Question]) -> Matches:
-    """Without ids: by image and question, or else in the questions' order, which their text must confirm."""
-    if all(first_of(record, IMAGE_FIELDS) is not None for record in records):
-        by_image: dict[int | str, list[pope.Question]] = {}
-        for question in questions:
-            by_image.setdefault(question.image_id, []).append(question)
-        matches = []
-        for record in records:
-            image = name_id(str(first_of(record, IMAGE_FIELDS)))
-            asked = [question for question in by_image.get(image, []) if asks(record, question)]
-            closest = max(asked, key=lambda question: len(subject_of(question.text)), default=None)
-            matches.append((question_id(closest) if closest else f"{image}: {record['prompt']}", record))
-        return matches
+    """Matches records without ids: by image and question, or else by their order, which the caller confirms."""
+    if all(image_in(record) is not None for record in records):
+        return [
+            (question_id(question) if question else f"{image_in(record)}: {record['prompt']}", record)
+            for question, record in zip(questions_asked(records, questions), records, strict=True)
+        ]
     if len(records) != len(questions):
         raise UserError(
             f"{records[0]['source_file']} has no question_id, so it must answer the {len(questions)} questions "

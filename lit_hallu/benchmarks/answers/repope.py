@@ -3,10 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from lit_hallu.benchmarks.answers.fields import IMAGE_FIELDS, first_of
-from lit_hallu.benchmarks.answers.pope import asks, number_of, samplers_of, subject_of
+from lit_hallu.benchmarks.answers.fields import first_of
+from lit_hallu.benchmarks.answers.pope import asks, image_in, number_of, questions_asked, samplers_of
 from lit_hallu.benchmarks.base import Record
-from lit_hallu.data.photos import name_id
 from lit_hallu.data.published.pope import Question
 from lit_hallu.errors import UserError
 
@@ -15,25 +14,8 @@ Answered = list[tuple[Question, Record]]
 _HINT = "If they are numbered by other questions, such as LLaVA's or the older edition, give those as references=."
 
 
-def _has_text(record: Record) -> bool:
-    return first_of(record, IMAGE_FIELDS) is not None and bool(record.get("prompt"))
-
-
-def _by_text(records: Sequence[Record], questions: Sequence[Question]) -> Answered:
-    """The image and the object are the same in both of POPE's editions, though the ids are not."""
-    by_image: dict[int | str, list[Question]] = {}
-    for question in sorted(questions, key=lambda question: -len(subject_of(question.text))):
-        by_image.setdefault(question.image_id, []).append(question)
-    answered = []
-    for record in records:
-        of_image = by_image.get(name_id(str(first_of(record, IMAGE_FIELDS))), [])
-        if asked := next((question for question in of_image if asks(record, question)), None):
-            answered.append((asked, record))
-    return answered
-
-
 def _by_number(records: Sequence[Record], questions: Sequence[Question]) -> Answered:
-    """Without ids, they must be in the order of POPE's questions or of RePOPE's, which their text has to confirm."""
+    """Pairs by POPE's ids. Records without ids must be in the order of POPE's questions, or of RePOPE's."""
     known: dict[int | str, Question] = {question.number: question for question in questions}
     numbers: Sequence[int | str]
     if all(first_of(record, ("question_id", "custom_id", "id")) is not None for record in records):
@@ -50,11 +32,15 @@ def _mismatch(answered: Answered) -> tuple[Question, Record] | None:
 
 
 def _pair(records: Sequence[Record], questions: Sequence[Question]) -> Answered:
-    return (_by_text if all(map(_has_text, records)) else _by_number)(records, questions)
+    """Pairs by image and text where possible, since POPE's two editions agree in those and not in their ids."""
+    if not all(image_in(record) is not None and record.get("prompt") for record in records):
+        return _by_number(records, questions)
+    asked = zip(questions_asked(records, questions), records, strict=True)
+    return [(question, record) for question, record in asked if question]
 
 
 def _rounds(records: Sequence[Record]) -> list[list[Record]]:
-    """lmms-eval asks the three samplers' questions in one task, so each id comes three times."""
+    """Splits records into one list for each sampler. lmms-eval asks all three in one task, so each id recurs."""
     seen: Counter[object] = Counter()
     rounds: dict[tuple[str, int], list[Record]] = {}
     for at, record in enumerate(records):

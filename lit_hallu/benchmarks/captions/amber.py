@@ -1,32 +1,54 @@
 """AMBER (Wang et al., 2023): a description of each photo, and yes/no questions on objects, attributes and relations."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field
 
-from lit_hallu.backbone import Head
+from lit_hallu import metrics
 from lit_hallu.benchmarks.answers.fields import first_of, id_of
-from lit_hallu.benchmarks.base import Benchmark, Definitions, Item, Matches, Outcome, Record, Sources, is_ours, subset
-from lit_hallu.benchmarks.captions.amber_scores import DEFINITIONS, PARTS, description_counts, measure, question_counts
+from lit_hallu.benchmarks.base import (
+    Item,
+    Matches,
+    Outcome,
+    Record,
+    Sources,
+    grouped,
+    is_ours,
+    subset,
+)
 from lit_hallu.benchmarks.captions.amber_words import Vocabulary
-from lit_hallu.benchmarks.questions.yes_no import ONE_WORD, WORDS, parser_note
+from lit_hallu.benchmarks.captions.chair import with_known_endings
+from lit_hallu.benchmarks.questions.yes_no import (
+    ONE_WORD,
+    Answer,
+    Parser,
+    YesNoBenchmark,
+    is_yes,
+)
 from lit_hallu.components import TokenLimit
+from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.photos import stem_of
 from lit_hallu.data.published import amber
 from lit_hallu.decoding.remarks import remarks
 from lit_hallu.errors import UserError
 from lit_hallu.messages import Generator, Prompt, Reply
-from lit_hallu.objects.answers import parse_as_amber, parse_yes_no
+from lit_hallu.metrics.chair import caption_counts
+from lit_hallu.metrics.intervals import Measurement, ScoreDraws
+from lit_hallu.objects.answers import parse_as_amber
 from lit_hallu.objects.english.language import foreign_language, refuse_unread, unread_note
+from lit_hallu.objects.lexicon import Lexicon
 from lit_hallu.objects.replies import without_thinking
 
 if TYPE_CHECKING:
-    from lit_hallu.data.dataset import Dataset
+    from lit_hallu.backbone import Head
+
+PARTS = ("descriptions", "existence", "attribute", "relation")
+_GROUPS = ("existence", "attribute", "state", "number", "action", "relation")  # of questions: parts, and kinds
+_NO_WORDS = Lexicon({})
 
 Parts = Annotated[list[Literal["descriptions", "existence", "attribute", "relation"]], Field(min_length=1)]
 
@@ -43,10 +65,8 @@ def _is_question(item: Item) -> bool:
 
 
 def _ids(records: Sequence[Record], items: dict[str, Item]) -> list[str]:
-    """VLMEvalKit has the image and the question in place of an id, and lmms-eval the row and its true objects."""
-    unanswered: dict[tuple[int | str, str], list[str]] = {}  # a few questions are asked twice of one image
-    for item in items.values():
-        unanswered.setdefault((item.image, item.prompt.strip()), []).append(item.id)
+    """Each record's item. VLMEvalKit gives the image and the question for an id, and lmms-eval the row's number."""
+    unanswered = grouped(items, lambda name: (items[name].image, items[name].prompt.strip()))  # some are asked twice
     ids = []
     for record in records:
         has_id = first_of(record, ("question_id", "id", "image_id")) is not None
@@ -63,15 +83,46 @@ def _ids(records: Sequence[Record], items: dict[str, Item]) -> list[str]:
     return ids
 
 
+def _measure_noes(answers: Sequence[Answer]) -> Measurement:
+    """The scores of `YesNo`, with no as the positive class."""
+    metric = metrics.YesNo()
+    said_no = [None if answer.said is None else not answer.said for answer in answers]
+    metric.update(said_no, [not is_yes(answer.item) for answer in answers])
+    return metric.measurement([answer.item.image for answer in answers])
+
+
+def _measure_questions(answers: Sequence[Answer]) -> list[Measurement]:
+    """As in the authors' script, the scores over all questions are given only if all three parts were asked."""
+    keys, measurements = ("accuracy", "precision", "recall", "f1"), []
+    if set(PARTS[1:]) <= {answer.item.facts["part"] for answer in answers}:
+        measurements.append(_measure_noes(answers).select(*keys))
+    for group in _GROUPS:
+        if own := [each for each in answers if group in (each.item.facts["part"], each.item.facts["kind"])]:
+            measurements.append(_measure_noes(own).select(*keys).prefixed(f"{group}/"))
+    return [*measurements, _measure_noes(answers).select("unparsed")] if measurements else []
+
+
+def _with_amber_score(scores: ScoreDraws) -> ScoreDraws:
+    if {"chair", "f1"} <= scores.keys():
+        return scores | {"score": (100 - scores["chair"] + scores["f1"]) / 2}
+    return scores
+
+
 @dataclass(eq=False)
-class AmberBenchmark(Benchmark):
-    """`source` is the authors' repository or its `data` folder; `images` a folder, a zip, a parquet file or a hub id.
+class AmberBenchmark(YesNoBenchmark):
+    """AMBER. Descriptions get `chair`, `cover`, `hal` and `cog`, and have the data's token limit.
 
-    Its scores are `chair`, `cover`, `hal` and `cog` for descriptions, and `accuracy`, `precision`, `recall` and `f1`
-    for questions, where no is the positive class. A description has the data's token limit, and a question
-    `answer_tokens`. Without `vectors`, no word counts for a similar one. `tagger` finds the nouns.
+    Questions get `accuracy`, `precision`, `recall` and `f1`, with no as the positive class.
 
-        AmberBenchmark(images="AMBER.zip", parts=["descriptions"]).load(data).run(vlm.backbone).values()["chair"]
+    Args:
+        source: The authors' repository, or its `data` folder. By default it is downloaded.
+        images: A folder, a zip file, a parquet file or a hub id.
+        parts: What to ask: "descriptions", and questions on "existence", "attribute" or "relation".
+        suffix: A line that follows each question.
+        answer_tokens: The token limit of an answer to a question.
+        parser: "ours", or "official" for the authors' rules for reading answers and descriptions.
+        vectors: Whether a word counts for a similar one, such as "bike" for "bicycle".
+        tagger: What finds the nouns: "ours", or "nltk" as in the authors' script.
     """
 
     source: str | None = None
@@ -79,13 +130,13 @@ class AmberBenchmark(Benchmark):
     parts: Parts = field(default_factory=lambda: ["descriptions", "existence", "attribute", "relation"])
     suffix: str = ONE_WORD
     answer_tokens: TokenLimit = 16
-    parser: Literal["ours", "official"] = "ours"
+    parser: Parser = "ours"
     vectors: bool = True
     tagger: Literal["ours", "nltk"] = "ours"
 
     title = "AMBER"
     captions = True
-    definitions: ClassVar[Definitions] = DEFINITIONS
+    official_rule = parse_as_amber
 
     def __post_init__(self) -> None:
         vars(self)["captions"] = "descriptions" in self.parts
@@ -98,7 +149,7 @@ class AmberBenchmark(Benchmark):
         self.vocabulary.read("A dog.", [], [])  # a missing tagger must not wait for the answers
         return sorted(amber.read_queries(folder, cache), key=lambda query: (query.file, query.number))
 
-    def load(self, data: "Dataset") -> Self:
+    def load(self, data: Dataset) -> Self:
         queries = self._read(self.source, data.cache)
         items = subset([_item(query, self.suffix) for query in queries if query.part in self.parts], data)
         files = {str(query.number): query.file for query in queries}
@@ -126,7 +177,7 @@ class AmberBenchmark(Benchmark):
         self.with_items([i for i in items.values() if i.facts["part"] in parts and i.image in images], origin="given")
         return matches
 
-    def ask(self, items: Sequence[Item], model: Generator, head: Head | None) -> list[Reply]:
+    def ask(self, items: Sequence[Item], model: Generator, head: "Head | None") -> list[Reply]:
         """A decoder that only writes captions leaves the questions to its model."""
         plain = model.backbone if getattr(model, "captions_only", False) else model  # type: ignore[attr-defined]
         descriptions = [item for item in items if not _is_question(item)]
@@ -135,35 +186,60 @@ class AmberBenchmark(Benchmark):
         answers = iter(self.answers(plain.generate(prompts, self.answer_tokens, head, self.title)) if prompts else ())
         return [next(answers if _is_question(item) else written) for item in items]
 
-    def score(self, replies: Sequence[Reply]) -> Outcome:
-        counts: dict[int | str, Counter[str]] = {}
-        verdicts: list[Record] = []
-        ours, official, descriptions = [], [], []
-        for item, reply in zip(self.items, replies, strict=True):
-            facts, total = item.facts, counts.setdefault(item.image, Counter())
-            if _is_question(item):
-                ours.append(parse_yes_no(reply.text, facts["part"] == "existence", item.prompt))
-                official.append(parse_as_amber(reply.text.strip()))
-                parsed = (ours if self.parser == "ours" else official)[-1]
-                total.update(question_counts(parsed, facts["label"] == "yes", facts["part"], facts["kind"]))
-                verdicts.append({"parsed": WORDS[parsed]})
-            else:
-                reading = self.vocabulary.read(reply.text, facts["truth"], facts["lures"])
-                descriptions.append(reply)
-                total.update(description_counts(reply, reading, len(facts["truth"]), len(facts["lures"])))
-                mentions = [(mention.start, mention.end, mention.name) for mention in reading.mentions]
-                verdicts.append({"mentions": mentions, "hallucinated": sorted({each.name for each in reading.false})})
-        asked = [part for part in PARTS if any(item.facts["part"] == part for item in self.items)]
-        notes = [*remarks(descriptions), *[parser_note(self.title, ours, official, self.parser)] * bool(ours)]
-        notes += [f"AMBER: these scores are on the parts {', '.join(asked)} alone."] * (len(asked) < len(PARTS))
-        notes += [f"AMBER's descriptions are read with parser={self.parser} and tagger={self.tagger}."] * bool(
-            descriptions
-        )
-        described = [item.id for item in self.items if not _is_question(item)]
-        if unread := unread_note([foreign_language(reply.text) for reply in descriptions], described):
+    def asks_presence(self, item: Item) -> bool:
+        return bool(item.facts["part"] == "existence")
+
+    def read(self, item: Item, reply: Reply, parser: Parser) -> Answer:
+        return super().read(item, replace(reply, text=reply.text.strip()), parser)
+
+    def _score_descriptions(
+        self, items: Sequence[Item], replies: Sequence[Reply]
+    ) -> tuple[list[Measurement], list[Record], list[str]]:
+        """The scores, the fields for each description's record, and the notes."""
+        chair, lured, verdicts = metrics.Chair(_NO_WORDS), [], []
+        for item, reply in zip(items, replies, strict=True):
+            truth, lures = item.facts["truth"], item.facts["lures"]
+            reading = self.vocabulary.read(reply.text, truth, lures)
+            counts = caption_counts(reply.text, (), _NO_WORDS, bool(reply.truncated))  # of the words alone
+            if not counts.unread:
+                false = len(reading.false)
+                counts = counts._replace(mentions=len(reading.mentions), false_mentions=false, false_captions=false > 0)
+                counts = counts._replace(present=len(truth), rightly_named=reading.covered)
+            chair.add([counts])
+            lured.append({"cog": None if counts.unread else (100 * reading.lured, len(lures))})
+            mentions = [(mention.start, mention.end, mention.name) for mention in reading.mentions]
+            verdicts.append({"mentions": mentions, "hallucinated": sorted({each.name for each in reading.false})})
+        images = [item.image for item in items]
+        scores = with_known_endings(chair.measurement(images), replies)
+        measurements = [
+            scores.select(chair="chair_i", cover="recall", hal="chair_s"),
+            Measurement.of_means(images, lured),
+            scores.select("length", "repetition", "truncated", "empty"),
+        ]
+        notes = [
+            *remarks(replies),
+            f"AMBER's descriptions are read with parser={self.parser} and tagger={self.tagger}.",
+        ]
+        if unread := unread_note([foreign_language(reply.text) for reply in replies], [item.id for item in items]):
             notes.append(f"AMBER: {unread}, and enter no score of objects.")
-        return self.outcome(replies, verdicts, [measure(counts, asked)], *notes)
+        return measurements, verdicts, notes
+
+    def score(self, replies: Sequence[Reply]) -> Outcome:
+        reply_to = {item.id: reply for item, reply in zip(self.items, replies, strict=True)}
+        questions = [item for item in self.items if _is_question(item)]
+        descriptions = [item for item in self.items if not _is_question(item)]
+        answers, verdicts, notes = self.read_all(questions, [reply_to[item.id] for item in questions])
+        measurements = _measure_questions(answers)
+        if descriptions:
+            scores, records, remarked = self._score_descriptions(descriptions, [reply_to[i.id] for i in descriptions])
+            measurements, verdicts, notes = scores + measurements, verdicts + records, notes + remarked
+        asked = [part for part in PARTS if any(item.facts["part"] == part for item in self.items)]
+        if len(asked) < len(PARTS):
+            notes.append(f"AMBER: these scores are on the parts {', '.join(asked)} alone.")
+        verdict_of = {item.id: verdict for item, verdict in zip(questions + descriptions, verdicts, strict=True)}
+        measurement = Measurement.join(*measurements).map(_with_amber_score)
+        return self.outcome(replies, [verdict_of[item.id] for item in self.items], [measurement], *notes)
 
     def describe_items(self) -> dict[str, Any]:
-        rules = {"parser": self.parser, "vectors": self.vectors, "tagger": self.tagger, "lexicon": self.vocabulary.key}
+        rules = {"vectors": self.vectors, "tagger": self.tagger, "lexicon": self.vocabulary.key}
         return super().describe_items() | rules

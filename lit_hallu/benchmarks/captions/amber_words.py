@@ -24,7 +24,7 @@ NEIGHBOURS = (
     *("broccoli cabbage", "cat dog", "boy girl", "blueberry strawberry"),
     *("bracelet earrings", "bracelet necklace", "earrings necklace"),
 )
-# WordNet, by which the authors lemmatise, leaves the first as they are, and cuts the others to words that they lack.
+# The authors lemmatise with WordNet. It keeps `_OWN_LEMMAS`, and cuts `_LISTED_PLURALS` to words that AMBER lacks.
 _OWN_LEMMAS = ("men", "people")
 _LISTED_PLURALS = ("chopsticks", "earrings", "slippers", "sunglasses")
 
@@ -47,7 +47,9 @@ def nltk_nouns(text: str) -> list[tuple[int, int]]:
 
 @dataclass(frozen=True)
 class Reading:
-    mentions: list[Mention]  # a true one is named for the object that it covers
+    """What a description names."""
+
+    mentions: list[Mention]  # the `name` of a true one is the annotated object that it stands for
     false: list[Mention]
     covered: int  # of the objects that are there
     lured: int  # of the absent ones that people might imagine
@@ -110,7 +112,7 @@ class Vocabulary:
                 yield Mention(start, end, word, word)
 
     def _object_of(self, word: str, objects: Sequence[str], similar: bool) -> int | None:
-        """The place of the first object that has this word. As in the authors' script, other names come before own."""
+        """The index of the first object with this word. As in the authors' script, synonyms come before own names."""
         entries = [(other, at) for at, name in enumerate(objects) for other in self.names.get(name, ())]
         entries += [(name, at) for at, name in enumerate(objects)]
         fitting = (at for entry, at in entries if entry == word or (similar and {entry, word} in self._similar))

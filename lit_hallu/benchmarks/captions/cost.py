@@ -16,7 +16,7 @@ from lit_hallu.messages import Prompt
 def cold_seconds(
     decoder: Decoder, prompts: Sequence[Prompt], max_new_tokens: int, head: Head | None, folder: Path
 ) -> float:
-    """For each prompt, by a bound decoder. Loading weights is not counted."""
+    """The mean seconds that a bound decoder takes for a prompt, with an empty cache. Loading is not counted."""
     ranks = decoder.backbone.ranks
     prefix, suffix = SCRATCH_PATTERN.split("*")
     with tempfile.TemporaryDirectory(suffix, prefix, folder) as own:
@@ -36,7 +36,7 @@ def relative_cost(
     prompt: str,
     max_new_tokens: int,
 ) -> dict[str, Any]:
-    """The decoder and greedy decoding on the first `images` pictures. A resumed run does not time them again."""
+    """Times the decoder and greedy decoding on the first `images` pictures. A resumed run reads the saved times."""
     ranks, path = decoder.backbone.ranks, folder / "cost.json"
     prompts = [Prompt(picture, prompt) for picture in dict.fromkeys(pictures) if not picture.blackout][:images]
     known: dict[str, Any] = ranks.first(lambda: read_json(path) if path.exists() else {})

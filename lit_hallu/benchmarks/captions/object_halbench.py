@@ -3,24 +3,22 @@
 import base64
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
-from torch import Tensor
-
+from lit_hallu import metrics
 from lit_hallu.benchmarks.answers.fields import id_of
 from lit_hallu.benchmarks.base import Sources, subset
 from lit_hallu.benchmarks.captions.chair import ChairBenchmark, photo_item
+from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.formats.tables import picture_of
 from lit_hallu.data.published.releases import HALBENCH_ITEMS
 from lit_hallu.data.published.word_lists import load_lexicon
 from lit_hallu.data.subsets import shuffled_photos
 from lit_hallu.files import read_records, schema_of
 from lit_hallu.messages import Reply
+from lit_hallu.metrics.chair import CaptionCounts
 from lit_hallu.metrics.intervals import Measurement
 from lit_hallu.objects.lexicon import Lexicon
-
-if TYPE_CHECKING:
-    from lit_hallu.data.dataset import Dataset
 
 # The benchmark's protocol, from Table 6 of its paper.
 PROMPTS = (
@@ -37,20 +35,14 @@ PROMPTS = (
     "Compose a detailed account of the image, encompassing its visual characteristics, like colors, shapes, "
     "textures, objects, and any human subjects, by paying careful attention to the specifics.",
 )
-_FROM_CHAIR = ("recall", "f1", "length", "repetition", "truncated")
-
-
-def _rates(totals: Tensor) -> dict[str, Tensor]:
-    with_objects, with_false, words, false_words = totals.unbind(-1)
-    return {"response_rate": 100 * with_false / with_objects, "mention_rate": 100 * false_words / words}
 
 
 class ObjectHalBench(ChairBenchmark):
-    """`source` is "built" (from the data), "official" or its JSON Lines. `lexicon` replaces the data's word list.
+    """Object HalBench. Its scores are `response_rate` and `mention_rate`, beside CHAIR's controls.
 
-    Its scores are `response_rate` and `mention_rate`, beside CHAIR's controls.
-
-        ObjectHalBench(source="official").load(data).run(vlm.backbone).values()["response_rate"]
+    Args:
+        source: "built" (from the data, the default with a local data set), "official" or its JSON Lines file.
+        lexicon: A word list that replaces the data's.
     """
 
     title = "Object HalBench"
@@ -61,7 +53,7 @@ class ObjectHalBench(ChairBenchmark):
     def word_list(self, sources: Sources) -> Lexicon:
         return load_lexicon(self._own_lexicon or sources.lexicon, sources.cache)
 
-    def load(self, data: "Dataset") -> Self:
+    def load(self, data: Dataset) -> Self:
         source = data.source_of(self.source)
         if source == "built":
             own = self._own_lexicon
@@ -86,12 +78,14 @@ class ObjectHalBench(ChairBenchmark):
         return self
 
     def measure(self, replies: Sequence[Reply]) -> list[Measurement]:
-        """A reply that names no object is outside the response rate, and a word counts once in a reply."""
-        counts = []
+        """The rates are CHAIR_S and CHAIR_I, but only replies that name an object count, and a word counts once."""
+        rates = metrics.Chair(self.lexicon)
         for item, reply in zip(self.items, replies, strict=True):
             words = {mention.word: mention.name for mention in self.mentions(item, reply)}
             false = sum(name not in item.facts["truth"] for name in words.values())
-            counts.append((bool(words), bool(false), len(words), false))
+            rates.add([CaptionCounts(bool(words), bool(false), mentions=len(words), false_mentions=false)])
         (chair,) = super().measure(replies)
-        beside = Measurement(chair.images, lambda w: {k: v for k, v in chair.statistic(w).items() if k in _FROM_CHAIR})
-        return [Measurement.of_counts(chair.images, counts, _rates), beside]
+        return [
+            rates.measurement(self.image_ids).select(response_rate="chair_s", mention_rate="chair_i"),
+            chair.select("recall", "f1", "length", "repetition", "truncated"),
+        ]

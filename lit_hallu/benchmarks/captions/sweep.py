@@ -18,7 +18,7 @@ _MEASURES = ("chair_s", "chair_i", "recall", "f1", "length")
 
 
 def _variant(decoder: SelfValidation, kind: type[SelfValidation], **changes: Any) -> SelfValidation:
-    """A decoder of that kind, with the options that it shares with `decoder`, but for its own number of candidates."""
+    """A decoder of class `kind` with the options of `decoder`. One of another class keeps its own default `n`."""
     if isinstance(decoder, kind):
         return decoder.with_options(**changes)
     shared = {name: decoder.options[name] for name in parameters(SelfValidation) if name != "n"}
@@ -34,7 +34,7 @@ def sweep(
     thresholds: Sequence[float] = (),
     timed_images: int = 2,
 ) -> list[dict[str, Any]]:
-    """Both of Self-Validation's decoders, with the settings of a bound one. All points share their candidates."""
+    """A table of scores for each `n` and threshold, with the other settings of the bound `decoder`."""
     points: list[tuple[str, float, Decoder]] = [("n", 1, Greedy())]
     for kind in (BestOfN, FilterAggregate):
         # The largest first, so that an image's candidates decode as one batch.

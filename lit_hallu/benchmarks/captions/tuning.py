@@ -12,14 +12,19 @@ from lit_hallu.files import read_json, write_json
 
 
 def write_plan(path: Path, photos: Sequence[Photo], scored: Sequence[Picture], coco_ids: set[int]) -> None:
+    """Saves the training photos to tune on, and the pictures and COCO ids that the comparison will score."""
     files = sorted({str(picture.path) for picture in scored})
     write_json(path, {"photos": [photo.id for photo in photos], "scored": files, "coco_ids": sorted(coco_ids)})
 
 
-class Tuning(ChairBenchmark):
-    """Takes the file that `write_plan` wrote. Its photos are kept out of training, and so are those that the
-    comparison will score, although this run scores none of them."""
+class TrainingChair(ChairBenchmark):
+    """CHAIR on training photos. They are kept out of training, and so are those that the comparison will score.
 
+    Args:
+        plan: The file that `write_plan` wrote.
+    """
+
+    name = "tuning"
     title = "CHAIR on training photos"
 
     def __init__(self, plan: Path) -> None:
@@ -31,3 +36,6 @@ class Tuning(ChairBenchmark):
         self.lexicon = data.train_lexicon
         photos = [data.train_split.photos[photo_id] for photo_id in plan["photos"]]
         return self.with_items([photo_item(photo, data.prompt, self.lexicon) for photo in photos], data)
+
+
+Tuning = TrainingChair

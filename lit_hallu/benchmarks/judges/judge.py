@@ -19,7 +19,7 @@ _verdict_folders: ContextVar[set[Path] | None] = ContextVar("verdict_folders", d
 
 @contextmanager
 def resumable_judging() -> Iterator[set[Path]]:
-    """Verdicts stay on disk until the outermost such block has ended without an error. It yields their folders."""
+    """Keeps verdicts on disk until the outermost such block has ended without an error. Yields their folders."""
     if (folders := _verdict_folders.get()) is not None:
         yield folders
         return
@@ -55,16 +55,16 @@ class Request:
 
 @dataclass(eq=False)
 class Judge(Endpoint):
-    """The model `name` at an OpenAI-compatible endpoint. It takes requests, and returns the text of each verdict.
+    """A model at an OpenAI-compatible endpoint, which takes requests and returns the text of each verdict.
 
-    A reply that cannot be parsed is asked for again, `attempts` times in all. `later` tells a benchmark to save its
-    answers unjudged. With a `url`, the key is $LIT_HALLU_JUDGE_KEY.
+    It also has the arguments of `Endpoint`, such as `name` and `url`. With a `url`, the key is $LIT_HALLU_JUDGE_KEY.
 
-    Verdicts are kept under `cache` only until the call, or a `resumable_judging` around it, has ended: nothing says
-    that a server keeps the same weights under a name.
-
-        judge = Judge("gpt-4o")
-        judge.verdicts([Request("Rate this from 0 to 6: ...")], parse=lambda text: re.search(r"[0-6]", text))
+    Args:
+        timeout: The seconds to wait for one verdict.
+        attempts: How often in all a verdict is asked for, while the reply cannot be parsed.
+        later: Have the benchmarks save their answers unjudged, for `score`.
+        cache: Where verdicts are kept until the judging has ended. They are not kept longer, since a server may
+            have other weights under the same name by then.
     """
 
     timeout: Positive = 120.0

@@ -4,21 +4,17 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
-
-from torch import Tensor
+from typing import Self
 
 from lit_hallu.benchmarks.base import Item, Matches, Outcome, Record, Sources
 from lit_hallu.benchmarks.captions.chair import ChairBenchmark
 from lit_hallu.benchmarks.judges.judge import Request
 from lit_hallu.benchmarks.judges.judging import JudgedBenchmark
+from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.pictures import check
 from lit_hallu.errors import UserError
 from lit_hallu.messages import Reply
 from lit_hallu.metrics.intervals import Measurement
-
-if TYPE_CHECKING:
-    from lit_hallu.data.dataset import Dataset
 
 _PROMPT = """Two assistants described this image. Rate each description from 1 to 10 on two scales.
 Accuracy: it says nothing that the image does not show.
@@ -48,16 +44,12 @@ def parse_ratings(verdict: str) -> list[tuple[float, float]] | None:
     return [(float(lines[0][at]), float(lines[1][at])) for at in (1, 2)] if lines[0] and lines[1] else None
 
 
-def _scores(totals: Tensor) -> dict[str, Tensor]:
-    asked, judged, accuracy, relevancy = totals.T
-    return {"accuracy": accuracy / judged, "relevancy": relevancy / judged, "unjudged": 100 - 100 * judged / asked}
-
-
 @dataclass(eq=False)
 class JudgedCaptions(JudgedBenchmark):
-    """Takes a judge that sees images. `compare` gives each set of captions `accuracy` and `relevancy`, from 1 to 10.
+    """Judged captions. `compare` gives each of two sets of captions `accuracy` and `relevancy`, from 1 to 10.
 
-    before, after = JudgedCaptions(judge=Judge("gpt-4o")).load(data).compare(plain_replies, decoded_replies)
+    Args:
+        judge: A model that sees images.
     """
 
     title = "Judged captions"
@@ -65,7 +57,7 @@ class JudgedCaptions(JudgedBenchmark):
     captions = True
     paired = True
 
-    def with_items(self, items: Sequence[Item], data: "Dataset | None" = None, origin: str | None = None) -> Self:
+    def with_items(self, items: Sequence[Item], data: Dataset | None = None, origin: str | None = None) -> Self:
         super().with_items([replace(item, facts={}) for item in items], data, origin)
         if self.verdicts or not all(item.picture and item.picture.path.is_file() for item in items):
             raise UserError("Judging captions needs a judge and the images: give their data set as references=.")
@@ -73,7 +65,7 @@ class JudgedCaptions(JudgedBenchmark):
             check(self.pictures)
         return self
 
-    def load(self, data: "Dataset") -> Self:
+    def load(self, data: Dataset) -> Self:
         return self.with_items([Item(str(p.id), p.id, data.prompt, p.picture) for p in data.val_photos], data)
 
     def for_answers(self, records: Sequence[Record], sources: Sources) -> Matches:
@@ -93,31 +85,32 @@ class JudgedCaptions(JudgedBenchmark):
 
     def score(self, replies: Sequence[Reply]) -> Outcome:
         """One set of captions has nothing to be judged against."""
-        return self.outcome(replies, [{}] * len(replies), [], self.postponed)
+        return self.postponed(replies)
+
+    def _requests(self, before: Sequence[Reply], after: Sequence[Reply]) -> list[Request]:
+        """Two for each image, with the captions in both orders."""
+        requests = []
+        for item, first, second in zip(self.items, before, after, strict=True):
+            requests.append(Request(_PROMPT.format(first.text, second.text), picture=item.picture))
+            requests.append(Request(_PROMPT.format(second.text, first.text), picture=item.picture))
+        return requests
+
+    def _rated(self, replies: Sequence[Reply], verdicts: Sequence[str | None], side: int) -> Outcome:
+        """The outcome of the captions before (side 0) or after (1). An image counts if both orders were judged."""
+        records, values = [], []
+        for pair in zip(verdicts[::2], verdicts[1::2], strict=True):
+            straight, swapped = (parse_ratings(verdict or "") for verdict in pair)
+            ratings = None
+            if straight and swapped:
+                ratings = [(one + other) / 2 for one, other in zip(straight[side], swapped[1 - side], strict=True)]
+            accuracy, relevancy = ratings or (None, None)
+            values.append({"accuracy": accuracy, "relevancy": relevancy, "unjudged": 100 * (ratings is None)})
+            records.append({"verdicts": list(pair), "ratings": ratings})
+        notes = self.unjudged([record["ratings"] for record in records])
+        return self.outcome(replies, records, [Measurement.of_means(self.image_ids, values)], *notes)
 
     def compare(self, before: Sequence[Reply], after: Sequence[Reply]) -> tuple[Outcome, Outcome]:
-        def requests() -> list[Request]:
-            rows = zip(self.items, before, after, strict=True)
-            return [
-                Request(_PROMPT.format(*order), picture=i.picture)
-                for i, a, b in rows
-                for order in ((a.text, b.text), (b.text, a.text))
-            ]
-
-        verdicts = self.judge_replies(requests, parse_ratings)
+        verdicts = self.judge_replies(lambda: self._requests(before, after), parse_ratings)
         if verdicts is None:
-            return super().compare(before, after)
-        parsed = [parse_ratings(verdict or "") for verdict in verdicts]
-        outcomes = []
-        for side, replies in enumerate((before, after)):  # an image counts only if both orders were judged
-            ratings = [
-                [(a + b) / 2 for a, b in zip(straight[side], swapped[1 - side], strict=True)]
-                if straight and swapped
-                else None
-                for straight, swapped in zip(parsed[::2], parsed[1::2], strict=True)
-            ]
-            counts = [[1, rating is not None, *(rating or (0, 0))] for rating in ratings]
-            measurement = Measurement.of_counts([item.image for item in self.items], counts, _scores)
-            rows = [{"verdicts": verdicts[2 * at : 2 * at + 2], "ratings": rating} for at, rating in enumerate(ratings)]
-            outcomes.append(self.outcome(replies, rows, [measurement], *self.unjudged(ratings)))
-        return outcomes[0], outcomes[1]
+            return self.postponed(before), self.postponed(after)
+        return self._rated(before, verdicts, 0), self._rated(after, verdicts, 1)

@@ -1,30 +1,26 @@
 """LLaVA-Bench in the wild (Liu et al., 2023): a judge rates each answer beside GPT-4's. The score is their ratio."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
-
-from torch import Tensor
+from typing import Self
 
 from lit_hallu.benchmarks.answers.fields import id_of
-from lit_hallu.benchmarks.base import Item, Matches, Outcome, Record, Sources, subset
+from lit_hallu.benchmarks.base import Item, Matches, Record, Sources, subset
 from lit_hallu.benchmarks.judges.judge import Request
 from lit_hallu.benchmarks.judges.judging import JudgedBenchmark
+from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.formats.tables import read_table
 from lit_hallu.data.pictures import Picture
 from lit_hallu.data.published.releases import LLAVA_RULES
 from lit_hallu.errors import UserError
 from lit_hallu.files import read_json, read_records, schema_of
 from lit_hallu.messages import Reply
-from lit_hallu.metrics.intervals import Measurement
+from lit_hallu.metrics.intervals import Values
 
-if TYPE_CHECKING:
-    from lit_hallu.data.dataset import Dataset
-
-# With the layout in `_request`, this is the benchmark's protocol. Its long instruction is in rule.json.
+# With the layout in `request`, this is the benchmark's protocol. Its long instruction is in rule.json.
 _SYSTEM = "You are a helpful and precise assistant for checking the quality of the answer."
 _PAIR = re.compile(r"[*\s]*(\d+(?:\.\d+)?)[*,\s]+(\d+(?:\.\d+)?)[*\s]*")
 
@@ -40,46 +36,35 @@ def parse_pair(verdict: str) -> tuple[float, float] | None:
     return min(pairs) if len(pairs) == 1 and max(min(pairs)) <= 10 else None
 
 
+def _release_rows(folder: Path) -> Iterator[Record]:
+    """The authors' three files, joined into rows like those of the table on the hub."""
+    contexts = {row["image"]: row["caption"] for row in read_records(folder / "context.jsonl")}
+    references = {str(row["question_id"]): row["text"] for row in read_records(folder / "answers_gpt4.jsonl")}
+    for row in read_records(folder / "questions.jsonl"):
+        name, reference = row["image"], references[str(row["question_id"])]
+        texts = {"question": row["text"], "caption": contexts[name], "gpt_answer": reference}
+        yield row | texts | {"image_name": name, "image": Picture(folder / "images" / name)}
+
+
 def _load(source: str, cache: Path) -> list[Item]:
     folder = Path(source).expanduser()
     folder = folder.parent if folder.suffix == ".jsonl" else folder
+    is_release, items = (folder / "questions.jsonl").exists(), []
     with schema_of(source):
-        if not (folder / "questions.jsonl").exists():
-            return [
-                Item(
-                    str(row["question_id"]),
-                    row["image"].key[:12],
-                    row["question"],
-                    row["image"],
-                    {"category": row["category"], "context": row["caption"], "reference": row["gpt_answer"]},
-                )
-                for row in read_table(source, "train", ["image"], cache)
-            ]
-        contexts = {row["image"]: row["caption"] for row in read_records(folder / "context.jsonl")}
-        references = {str(row["question_id"]): row["text"] for row in read_records(folder / "answers_gpt4.jsonl")}
-        return [
-            Item(
-                str(row["question_id"]),
-                row["image"],
-                row["text"],
-                Picture(folder / "images" / row["image"]),
-                {
-                    "category": row["category"],
-                    "context": contexts[row["image"]],
-                    "reference": references[str(row["question_id"])],
-                },
-            )
-            for row in read_records(folder / "questions.jsonl")
-        ]
+        for row in _release_rows(folder) if is_release else read_table(source, "train", ["image"], cache):
+            image = row["image_name"] if is_release else row["image"].key[:12]
+            facts = {"category": row["category"], "context": row["caption"], "reference": row["gpt_answer"]}
+            items.append(Item(str(row["question_id"]), image, row["question"], row["image"], facts))
+    return items
 
 
 @dataclass(eq=False)
 class LlavaBench(JudgedBenchmark):
-    """`source` is a hub id, a parquet file or the authors' folder. `rules` is a local copy of their rule.json.
+    """LLaVA-Bench in the wild. Its `score` is the model's ratings as a percentage of GPT-4's, also by category.
 
-    Its `score` is the model's ratings as a percentage of GPT-4's, also by category.
-
-        LlavaBench(judge=Judge("gpt-4o")).load(data).run(vlm.backbone).values()["score"]
+    Args:
+        source: A hub id, a parquet file or the authors' folder.
+        rules: A local copy of the authors' rule.json, which holds the judge's instructions.
     """
 
     source: str = "lmms-lab-encoder/llava-bench-in-the-wild"
@@ -87,8 +72,10 @@ class LlavaBench(JudgedBenchmark):
 
     title = "LLaVA-Bench"
     facts = ("category", "context", "reference")
+    parse = staticmethod(parse_pair)
+    rating_field = "ratings"
 
-    def load(self, data: "Dataset") -> Self:
+    def load(self, data: Dataset) -> Self:
         self.require_judge()
         return self.with_items(subset(_load(self.source, data.cache), data), data, "official")
 
@@ -115,7 +102,7 @@ class LlavaBench(JudgedBenchmark):
             rules = {name: read_json(path)[f"llava_bench_{name}"] for name in {i.facts["category"] for i in self.items}}
             return {name: (rule["role"], rule["prompt"]) for name, rule in rules.items()}
 
-    def _request(self, item: Item, reply: Reply) -> Request:
+    def request(self, item: Item, reply: Reply) -> Request:
         (role, instruction), context = self.instructions[item.facts["category"]], item.facts["context"]
         sections = [("Context", context if isinstance(context, str) else "\n".join(context)), ("Question", item.prompt)]
         for number, text in enumerate((item.facts["reference"], reply.text), 1):
@@ -123,31 +110,7 @@ class LlavaBench(JudgedBenchmark):
         text = "".join(f"[{name}]\n{content}\n\n" for name, content in [*sections, ("System", instruction)])
         return Request(text, _SYSTEM, temperature=0.2)
 
-    def score(self, replies: Sequence[Reply]) -> Outcome:
-        verdicts = self.judge_replies(lambda: list(map(self._request, self.items, replies)), parse_pair)
-        if verdicts is None:
-            return self.outcome(replies, [{}] * len(replies), [], self.postponed)
-        pairs = [parse_pair(verdict or "") for verdict in verdicts]
-        kinds = list(dict.fromkeys(item.facts["category"] for item in self.items))
-        counts = [
-            [
-                1,
-                pair is None,
-                *(
-                    rating * (kind in ("", item.facts["category"]))
-                    for kind in ("", *kinds)
-                    for rating in pair or (0, 0)
-                ),
-            ]
-            for item, pair in zip(self.items, pairs, strict=True)
-        ]
-
-        def scores(totals: Tensor) -> dict[str, Tensor]:
-            score, *ratios = (100 * totals[:, 3::2] / totals[:, 2::2]).T
-            return {"score": score, "unjudged": 100 * totals[:, 1] / totals[:, 0]} | dict(
-                zip(kinds, ratios, strict=True)
-            )
-
-        measurement = Measurement.of_counts([item.image for item in self.items], counts, scores)
-        rows = [{"verdict": verdict, "ratings": pair} for verdict, pair in zip(verdicts, pairs, strict=True)]
-        return self.outcome(replies, rows, [measurement], *self.unjudged(pairs))
+    def values(self, item: Item, verdict: str, rating: tuple[float, float] | None) -> Values:
+        reference, own = rating or (0, 0)
+        ratio = (100 * own, reference)
+        return {"score": ratio, "unjudged": 100 * (rating is None), item.facts["category"]: ratio}

@@ -5,28 +5,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
-
-from torch import Tensor
+from typing import Self
 
 from lit_hallu.benchmarks.answers.fields import IMAGE_FIELDS, first_of
-from lit_hallu.benchmarks.base import Item, Matches, Outcome, Record, Sources, subset
+from lit_hallu.benchmarks.base import Item, Matches, Record, Sources, subset
 from lit_hallu.benchmarks.judges.judge import Request
 from lit_hallu.benchmarks.judges.judging import JudgedBenchmark
+from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.download import unpacked
 from lit_hallu.data.pictures import Picture
 from lit_hallu.data.published.releases import MMHAL_PROMPT, constant_in
 from lit_hallu.errors import UserError
 from lit_hallu.files import read_records, read_text, schema_of
 from lit_hallu.messages import Reply
-from lit_hallu.metrics.intervals import Measurement
-
-if TYPE_CHECKING:
-    from lit_hallu.data.dataset import Dataset
+from lit_hallu.metrics.intervals import Values
 
 
 def parse_rating(verdict: str) -> int | None:
-    """
+    """The one rating from 0 to 6 that a verdict gives, or None.
+
     >>> [parse_rating(text) for text in ("- **Rating:** 4, informative", "rating: 1 or rating: 5", "Rating: 10")]
     [4, None, None]
     """
@@ -61,7 +58,7 @@ def _template_in(folder: Path) -> Path:
 
 
 def _in_order(records: Sequence[Record], items: Sequence[Item]) -> bool:
-    """Some questions are asked of several images, so without the images' ids only the template's order tells."""
+    """Whether the records name no images, and follow the template's order. Some questions are asked of several."""
     images = {item.image for item in items}
     return len(records) == len(items) and all(
         str(first_of(record, IMAGE_FIELDS)) not in images
@@ -71,7 +68,7 @@ def _in_order(records: Sequence[Record], items: Sequence[Item]) -> bool:
 
 
 def _id_among(record: Record, items: Sequence[Item]) -> str:
-    """RLAIF-V's and LLaVA's records have no type of question, but its text, and perhaps the image."""
+    """The id of a record's item. RLAIF-V's and LLaVA's records give only the question, and perhaps the image."""
     if {"image_id", "question_type"} <= record.keys():
         return _id(record)
     image, prompt = first_of(record, IMAGE_FIELDS), " ".join(record["prompt"].split())
@@ -83,11 +80,11 @@ def _id_among(record: Record, items: Sequence[Item]) -> str:
 
 @dataclass(eq=False)
 class MmhalBenchmark(JudgedBenchmark):
-    """`source` is the benchmark's zip file, or that unpacked. `prompt` is a local copy of the judge's prompt.
+    """MMHal-Bench. Its scores are `score` and `hallucination_rate`, and both again under `official_rule/`.
 
-    Its scores are `score` and `hallucination_rate`, and both again under `official_rule/`.
-
-        MmhalBenchmark(judge=Judge("gpt-4o")).load(data).run(vlm.backbone).values()["hallucination_rate"]
+    Args:
+        source: The benchmark's zip file, or that unpacked.
+        prompt: A local copy of the judge's prompt: the authors' script, or a text file.
     """
 
     source: str = "hf://datasets/Shengcao1006/MMHal-Bench/test_data.zip"
@@ -95,8 +92,9 @@ class MmhalBenchmark(JudgedBenchmark):
 
     title = "MMHal-Bench"
     facts = ("question_type", "image_content", "gt_answer")
+    parse = staticmethod(parse_rating)
 
-    def load(self, data: "Dataset") -> Self:
+    def load(self, data: Dataset) -> Self:
         self.require_judge()
         path = _template_in(unpacked(self.source, data.cache))
         with schema_of(path):
@@ -127,41 +125,16 @@ class MmhalBenchmark(JudgedBenchmark):
             raise UserError(f"{path} needs four {{}}: for the image's content, question, reference answer and reply.")
         return template
 
-    def score(self, replies: Sequence[Reply]) -> Outcome:
-        def requests() -> list[Request]:
-            return [
-                Request(
-                    self.instructions.format(
-                        ", ".join(i.facts["image_content"]), i.prompt, i.facts["gt_answer"], r.text
-                    )
-                )
-                for i, r in zip(self.items, replies, strict=True)
-            ]
+    def request(self, item: Item, reply: Reply) -> Request:
+        content = ", ".join(item.facts["image_content"])
+        return Request(self.instructions.format(content, item.prompt, item.facts["gt_answer"], reply.text))
 
-        verdicts = self.judge_replies(requests, parse_rating)
-        if verdicts is None:
-            return self.outcome(replies, [{}] * len(replies), [], self.postponed)
-        ratings = [parse_rating(verdict or "") for verdict in verdicts]
-        kinds = list(dict.fromkeys(item.facts["question_type"] for item in self.items))
-        counts = []
-        for item, rating, verdict in zip(self.items, ratings, verdicts, strict=True):
-            official = official_rating(verdict or "")
-            own = (rating is not None, rating or 0)
-            by_kind = [count * (kind == item.facts["question_type"]) for kind in kinds for count in own]
-            counts.append([official, official < 3, 1, rating is not None and rating < 3, *own, *by_kind])
-
-        def scores(totals: Tensor) -> dict[str, Tensor]:
-            official_total, official_false, asked, false, judged = totals[:, :5].T
-            score, *means = (totals[:, 5::2] / totals[:, 4::2]).T
-            overall = {
-                "score": score,
-                "hallucination_rate": 100 * false / judged,
-                "unjudged": 100 - 100 * judged / asked,
-            }
-            overall["official_rule/score"] = official_total / asked
-            overall["official_rule/hallucination_rate"] = 100 * official_false / asked
-            return overall | {f"score_{kind}": mean for kind, mean in zip(kinds, means, strict=True)}
-
-        measurement = Measurement.of_counts([item.image for item in self.items], counts, scores)
-        rows = [{"verdict": verdict, "rating": rating} for verdict, rating in zip(verdicts, ratings, strict=True)]
-        return self.outcome(replies, rows, [measurement], *self.unjudged(ratings))
+    def values(self, item: Item, verdict: str, rating: int | None) -> Values:
+        return {
+            "score": rating,
+            "hallucination_rate": None if rating is None else 100 * (rating < 3),
+            "unjudged": 100 * (rating is None),
+            "official_rule/score": official_rating(verdict),
+            "official_rule/hallucination_rate": 100 * (official_rating(verdict) < 3),
+            f"score_{item.facts['question_type']}": rating,
+        }

@@ -5,32 +5,32 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
-
-from torch import Tensor
+from typing import Any, Self
 
 from lit_hallu.benchmarks.answers.fields import label_of
-from lit_hallu.benchmarks.base import Definitions, Item, Matches, Outcome, Record, Sources, subset
-from lit_hallu.benchmarks.judges.judge import Judge, Request
+from lit_hallu.benchmarks.base import Item, Matches, Outcome, Record, Sources, grouped, subset
+from lit_hallu.benchmarks.judges.judge import Request
 from lit_hallu.benchmarks.judges.judging import JudgedBenchmark
-from lit_hallu.benchmarks.questions.yes_no import ONE_WORD, WORDS
+from lit_hallu.benchmarks.questions.yes_no import (
+    ONE_WORD,
+    Parser,
+    is_yes,
+)
 from lit_hallu.components import TokenLimit
+from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.published.hallusionbench import Place, judge_prompt
 from lit_hallu.data.published.image_sets import named_pictures
 from lit_hallu.data.published.releases import HALLUSION_PROMPT, HALLUSION_QUESTIONS
 from lit_hallu.files import read_rows, schema_of
 from lit_hallu.messages import Reply
-from lit_hallu.metrics.intervals import Measurement
+from lit_hallu.metrics.intervals import Measurement, Values
 from lit_hallu.objects.answers import parse_yes_no
-
-if TYPE_CHECKING:
-    from lit_hallu.data.dataset import Dataset
 
 SIZE = 1129
 
 
 def parse_verdict(verdict: str) -> str | None:
-    """A word that opens the verdict or has a line of its own. Else "incorrect" comes first, as for the authors.
+    """A judge's word: the one on a line of its own, or the opening one. Failing those, "incorrect" outranks others.
 
     >>> [parse_verdict(text) for text in ("Correct.", "It is not correct", "Unclear if it is correct", "Hm")]
     ['correct', 'incorrect', 'unclear', None]
@@ -64,85 +64,69 @@ def _read(place: str | Path | None, cache: Path) -> list[Item]:
         return [_item(row) for row in read_rows(path)]
 
 
+def _own_verdict(item: Item, reply: Reply) -> str | None:
+    """The verdict without a judge, from the reply's yes or no."""
+    said = parse_yes_no(reply.text, about_presence=False)
+    return "unclear" if said is None else "correct" if said == is_yes(item) else "incorrect"
+
+
 def _is_right(item: Item, reply: Reply, verdict: str) -> bool:
-    """Without an image, not knowing is right too. A reply that never came is not that."""
+    """Without an image, an unclear reply or a refusal is right too. A null or an unfinished thought is not."""
     may_not_know = not item.facts["figure"] and reply.details.get("no_answer") in (None, "refusal")
     return verdict == "correct" or (verdict == "unclear" and may_not_know)
 
 
-def _set_counts(judged: Sequence[tuple[Item, bool | None, bool]]) -> list[int]:
-    """Takes each item, whether it is right (None if unjudged) and whether its reply is unclear."""
-    questions: dict[str, list[bool | None]] = {}
-    figures: dict[str, list[bool | None]] = {}
-    for item, right, _ in judged:
-        questions.setdefault(item.id.rpartition("/")[2], []).append(right)
-        if item.facts["figure"]:
-            figures.setdefault(item.facts["figure"], []).append(right)
-    counts = []
-    for groups in ([[right] for _, right, _ in judged], questions.values(), figures.values()):
-        whole = [group for group in groups if None not in group]
-        counts += [sum(map(all, whole)), len(whole)]
-    return [*counts, sum(unclear for _, _, unclear in judged), len(judged)]
-
-
-def _scores(totals: Tensor) -> dict[str, Tensor]:
-    shares = 100 * totals[:, 0::2] / totals[:, 1::2]
-    scores = dict(zip(("aacc", "qacc", "facc", "unclear"), shares.T, strict=True))
-    return scores | {"unjudged": 100 - 100 * totals[:, 1] / totals[:, -1]}
+def _group_values(items: Sequence[Item], right: dict[str, bool | None]) -> list[tuple[int | str, Values]]:
+    """The values of qAcc and fAcc, each with its set. A group counts only if all its answers were judged."""
+    questions = grouped(items, lambda item: (item.image, item.id.rpartition("/")[2]))
+    figures = grouped((item for item in items if item.facts["figure"]), lambda item: item.facts["figure"])
+    values: list[tuple[int | str, Values]] = [(items[0].image, {"facc": None})]  # also if no figure was asked
+    for key, groups in (("qacc", questions.values()), ("facc", figures.values())):
+        for group in groups:
+            marks = [right[item.id] for item in group]
+            values.append((group[0].image, {key: None if None in marks else 100 * all(marks)}))
+    return values
 
 
 @dataclass(eq=False)
 class HallusionBench(JudgedBenchmark):
-    """`source` is HallusionBench.json or its folder, and `images` a folder, a zip file, a parquet file or a hub id.
+    """HallusionBench. Its scores are `aacc`, `qacc`, `facc` and `unclear`.
 
-    Its scores are `aacc`, `qacc` and `facc`. By default a reply's yes or no is read, and `suffix` asks for one.
-    `parser="official"` asks the bare question, and has a judge read the reply, with the `prompt` of the authors'
-    utils.py.
-
-        HallusionBench(images="hallusion_bench.zip").load(data).run(vlm.backbone).values()["aacc"]
+    Args:
+        source: HallusionBench.json, or its folder. By default it is downloaded.
+        images: A folder, a zip file, a parquet file or a hub id.
+        parser: "ours" reads a reply's yes or no. "official" has a judge read the reply.
+        suffix: A line that follows each question. By default it asks for one word, unless a judge reads the reply.
+        prompt: A local copy of the authors' utils.py, which holds the judge's prompt.
+        max_new_tokens: The token limit of a reply.
     """
 
     source: str | None = None
     images: str = "lmms-lab-encoder/HallusionBench"
-    parser: Literal["ours", "official"] = "ours"
+    parser: Parser = "ours"
     suffix: str | None = None
     prompt: str | None = None
     max_new_tokens: TokenLimit = 128
 
     title = "HallusionBench"
     facts = ("label", "question", "reference", "figure")
-    definitions: ClassVar[Definitions] = {
-        "aacc": ("aAcc", "The percentage of all questions answered rightly. Always no scores 57.1.", "higher"),
-        "qacc": ("qAcc", "The percentage of questions answered rightly on every figure of their set.", "higher"),
-        "facc": ("fAcc", "The percentage of figures with all their questions answered rightly.", "higher"),
-        "unclear": ("Unclear", "The percentage of replies with no answer. They are right only without an image.", ""),
-        "unjudged": ("Unjudged", "The percentage of replies with no verdict. They enter no mean.", "lower"),
-    }
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._is_judged = self.parser == "official" or bool(self.verdicts)
-        vars(self)["free"] = not self._is_judged
-
-    @property
-    def _asked_judge(self) -> Judge | None:
-        return super()._asked_judge if self._is_judged else None
-
-    def require_judge(self) -> None:
-        if self._is_judged:
-            super().require_judge()
+        self.needs_judge = self.parser == "official" or bool(self.verdicts)
+        vars(self)["free"] = not self.needs_judge
 
     @cached_property
     def instructions(self) -> list[str]:
         return judge_prompt(HALLUSION_PROMPT.fetch(self._cache, self.prompt))
 
-    def load(self, data: "Dataset") -> Self:
+    def load(self, data: Dataset) -> Self:
         """`data.max_val` counts sets of figures."""
         self.require_judge()
         items = subset(_read(self.source, data.cache), data)
         files = filter(None, (item.facts["figure"] for item in items))
         pictures = named_pictures(self.images, files, "image", lambda row: str(Place.of(row).file), data.cache)
-        suffix = ("" if self._is_judged else ONE_WORD) if self.suffix is None else self.suffix
+        suffix = ("" if self.needs_judge else ONE_WORD) if self.suffix is None else self.suffix
         asked = [
             replace(item, prompt=f"{item.prompt}\n{suffix}".strip(), picture=pictures.get(item.facts["figure"]))
             for item in items
@@ -154,56 +138,44 @@ class HallusionBench(JudgedBenchmark):
         rows, references = list(map(_row_of, records)), sources.references or self.source
         places = list(map(Place.of, rows))
         is_labelled = all("gt_answer" in row or "index" in row for row in rows)
-        if is_labelled and not references and (not self._is_judged or "gt_answer_details" in rows[0]):
-            items = list({item.id: item for item in map(_item, rows)}.values())
+        if is_labelled and not references and (not self.needs_judge or "gt_answer_details" in rows[0]):
+            self.with_given(map(_item, rows))
         else:
-            items = _read(references, sources.cache)
-            if all(place.file for place in places):
-                items = [item for item in items if item.facts["figure"]]
-        self.with_items(items, origin="given")
+            asks_without_image = not all(place.file for place in places)
+            items = [item for item in _read(references, sources.cache) if asks_without_image or item.facts["figure"]]
+            self.with_items(items, origin="given")
         return [(place.id, record) for place, record in zip(places, records, strict=True)]
 
-    def _requests(self, replies: Sequence[Reply]) -> list[Request]:
+    def request(self, item: Item, reply: Reply) -> Request:
         first, second, third, last = self.instructions
-        return [
-            Request(f"{first}{item.facts['question']}{second}{item.facts['reference']}{third}{reply.text}{last}")
-            for item, reply in zip(self.items, replies, strict=True)
-        ]
-
-    def _verdicts(self, replies: Sequence[Reply]) -> list[str | None] | None:
-        if self._is_judged:
-            texts = self.judge_replies(lambda: self._requests(replies), parse_verdict)
-            return texts and [parse_verdict(text or "") for text in texts]
-        words = (WORDS[parse_yes_no(reply.text, about_presence=False)] for reply in replies)
-        return [
-            "unclear" if word is None else "correct" if word == item.facts["label"] else "incorrect"
-            for item, word in zip(self.items, words, strict=True)
-        ]
+        return Request(f"{first}{item.facts['question']}{second}{item.facts['reference']}{third}{reply.text}{last}")
 
     def score(self, replies: Sequence[Reply]) -> Outcome:
-        if (verdicts := self._verdicts(replies)) is None:
-            return self.outcome(replies, [{}] * len(replies), [], self.postponed)
-        sets: dict[int | str, list[tuple[Item, bool | None, bool]]] = {}
-        records = []
+        if not self.needs_judge:
+            verdicts = list(map(_own_verdict, self.items, replies))
+        elif texts := self.judge_replies(lambda: list(map(self.request, self.items, replies)), parse_verdict):
+            verdicts = [parse_verdict(text or "") for text in texts]
+        else:
+            return self.postponed(replies)
+        right, values = {}, []
         for item, reply, verdict in zip(self.items, replies, verdicts, strict=True):
-            right = None if verdict is None else _is_right(item, reply, verdict)
-            sets.setdefault(item.image, []).append((item, right, verdict == "unclear"))
-            records.append({"verdict": verdict, "right": right})
-        hidden = () if self._is_judged else ("unjudged",)
-        measurement = Measurement.of_counts(
-            list(sets),
-            list(map(_set_counts, sets.values())),
-            lambda totals: {key: value for key, value in _scores(totals).items() if key not in hidden},
-        )
-        reader = (
-            "A judge read the replies" if self._is_judged else "Each reply's yes or no was read, and no judge asked"
-        )
+            right[item.id] = mark = None if verdict is None else _is_right(item, reply, verdict)
+            accuracy = None if mark is None else 100 * mark
+            values.append({"aacc": accuracy, "unclear": 100 * (verdict == "unclear"), "unjudged": 100 * (mark is None)})
+        sets, of_groups = zip(*_group_values(self.items, right), strict=True)
+        measurement = Measurement.of_means([*self.image_ids, *sets], [*values, *of_groups])
+        measurement = measurement.select("aacc", "qacc", "facc", "unclear", "unjudged")
+        reader = "A judge read the replies"
+        if not self.needs_judge:
+            measurement = measurement.without("unjudged")
+            reader = "Each reply's yes or no was read, and no judge asked"
         note = (
             f"HallusionBench: {len(replies):,} of its {SIZE:,} questions, "
             f"{sum(not item.facts['figure'] for item in self.items)} of them without an image. {reader}. "
-            f"Intervals resample the {len(sets)} sets of figures."
+            f"Intervals resample the {len(set(sets))} sets of figures."
         )
+        records = [{"verdict": verdict, "right": mark} for verdict, mark in zip(verdicts, right.values(), strict=True)]
         return self.outcome(replies, records, [measurement], note, *self.unjudged(verdicts))
 
     def describe_items(self) -> dict[str, Any]:
-        return super().describe_items() | {"parser": "official" if self._is_judged else "ours"}
+        return super().describe_items() | {"parser": "official" if self.needs_judge else "ours"}

@@ -5,26 +5,28 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Literal, Self
 
+import torch
 from pydantic import Field
-from torch import Tensor
 
 from lit_hallu.benchmarks.answers.fields import IMAGE_FIELDS, id_of, label_of
-from lit_hallu.benchmarks.base import Benchmark, Definitions, Item, Matches, Outcome, Record, Sources, subset
-from lit_hallu.benchmarks.questions.yes_no import UNPARSED, WORDS, parser_note
+from lit_hallu.benchmarks.base import Item, Matches, Record, Sources, grouped, subset
+from lit_hallu.benchmarks.questions.yes_no import (
+    Answer,
+    Parser,
+    YesNoBenchmark,
+    is_yes,
+)
 from lit_hallu.components import TokenLimit
+from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.formats.tables import read_table
 from lit_hallu.data.photos import coco_id
 from lit_hallu.data.pictures import Picture
 from lit_hallu.errors import UserError, some
 from lit_hallu.files import read_text, schema_of
-from lit_hallu.messages import Reply
-from lit_hallu.metrics.intervals import Measurement
-from lit_hallu.objects.answers import parse_as_mme, parse_yes_no
-
-if TYPE_CHECKING:
-    from lit_hallu.data.dataset import Dataset
+from lit_hallu.metrics.intervals import Measurement, ScoreDraws
+from lit_hallu.objects.answers import parse_as_mme
 
 HALLUCINATION = ("existence", "count", "position", "color")  # on COCO's photos
 PERCEPTION = (*HALLUCINATION, "posters", "celebrity", "scene", "landmark", "artwork", "OCR")
@@ -37,7 +39,7 @@ _Entry = tuple[str, str, str, str, Picture | None]  # subtask, image name, quest
 
 
 def _items(entries: Iterable[_Entry]) -> list[Item | None]:
-    """None for an unknown subtask. A question's id is its image and its label, with a count if those repeat."""
+    """An item for each entry, or None if its subtask is unknown. An id is the image, the label and a count."""
     seen: Counter[str] = Counter()
     items: list[Item | None] = []
     for subtask, name, question, label, picture in entries:
@@ -75,7 +77,7 @@ def _load(source: str, cache: Path) -> list[Item]:
 
 
 def _subtask_and_image(record: Record) -> tuple[str, str]:
-    """LLaVA has both in `question_id`, and VLMEvalKit names the image by its path. A number only counts rows."""
+    """From LLaVA's `question_id`, or from the image's path. An id that is a number only counts rows."""
     name = id_of(record, "question_id", "image_path", "image", *IMAGE_FIELDS)
     if isinstance(name, int):
         name = id_of(record, "image_path", "image", *IMAGE_FIELDS, "question_id")
@@ -93,14 +95,12 @@ def _subtask_in(item_id: str) -> str:
 
 
 def _bare(question: str) -> str:
-    """Tools replace MME's request for a yes or no with their own."""
+    """A question without MME's request for a yes or no, which tools replace with their own."""
     return " ".join(re.sub(r"please answer yes or no\.?", "", question.lower()).split())
 
 
 def _by_question(records: Sequence[Record], items: Sequence[Item]) -> Matches:
-    by_image: dict[int | str, list[Item]] = {}
-    for item in sorted(items, key=lambda item: -len(item.prompt)):
-        by_image.setdefault(item.image, []).append(item)
+    by_image = grouped(sorted(items, key=lambda item: -len(item.prompt)), lambda item: item.image)
     matches = []
     for record in records:
         subtask, name = _subtask_and_image(record)
@@ -111,60 +111,48 @@ def _by_question(records: Sequence[Record], items: Sequence[Item]) -> Matches:
     return matches
 
 
-def _measure(counts: dict[int | str, tuple[str, list[int]]], subtasks: Sequence[str], unparsed_key: str) -> Measurement:
-    """Takes each image's subtask and counts. A sum is given only if all its subtasks were asked."""
-    own = {image: each for image, each in counts.items() if each[0] in subtasks}
-    asked = [name for name in subtasks if any(subtask == name for subtask, _ in own.values())]
+def _measure(pairs: Sequence[list[Answer]], unparsed_key: str) -> Measurement:
+    """Takes the two answers about each image. A sum of subtasks is given only if all of them were asked."""
+    values = []
+    for pair in pairs:
+        right = sum(answer.said == is_yes(answer.item) for answer in pair)
+        unparsed = sum(answer.said is None for answer in pair)
+        points = 50 * right + 100 * (right == 2)  # up to 100 for accuracy, and 100 for having both right
+        values.append({pair[0].item.facts["subtask"]: points, unparsed_key: 50 * unparsed})
 
-    def scores(totals: Tensor) -> dict[str, Tensor]:
-        questions, right, images, both, unparsed = totals.unflatten(-1, (len(asked), -1)).unbind(-1)
-        each = 100 * (right / questions + both / images)
-        sums = {
-            name: each[:, [asked.index(part) for part in parts]].sum(-1)
-            for name, parts in _SUMS.items()
-            if set(parts) <= set(asked)
-        }
-        return sums | dict(zip(asked, each.T, strict=True)) | {unparsed_key: 100 * unparsed.sum(-1) / questions.sum(-1)}
+    def with_sums(scores: ScoreDraws) -> ScoreDraws:
+        complete = {name: subtasks for name, subtasks in _SUMS.items() if set(subtasks) <= scores.keys()}
+        return scores | {name: torch.stack([scores[each] for each in own]).sum(0) for name, own in complete.items()}
 
-    table = [[count * (name == subtask) for name in asked for count in row] for subtask, row in own.values()]
-    return Measurement.of_counts(list(own), table, scores)
+    means = Measurement.of_means([pair[0].item.image for pair in pairs], values)
+    return means.map(with_sums).select(*_SUMS, *SUBTASKS, unparsed_key)
 
 
 @dataclass(eq=False)
-class MmeBenchmark(Benchmark):
-    """`source` is a hub id, a parquet file or the authors' folders. Its scores are each subtask's, and their sums.
+class MmeBenchmark(YesNoBenchmark):
+    """MME. Its scores are each subtask's, from 0 to 200, and their sums.
 
-    MME's rule reads a reply's first four characters. `parser="ours"` also finds an answer after a preamble.
-
-        MmeBenchmark(source="MME_Benchmark").load(data).run(vlm.backbone).values()["perception"]
+    Args:
+        source: A hub id, a parquet file or the authors' folders.
+        max_new_tokens: The token limit of a reply.
+        parser: "official" reads a reply's first four characters. "ours" also finds an answer after a preamble.
+        parts: The groups of subtasks to ask: "perception", "cognition" or "hallucination".
     """
 
     source: str = "lmms-lab-encoder/MME"
     max_new_tokens: TokenLimit = 16
-    parser: Literal["ours", "official"] = "official"
+    parser: Parser = "official"
     parts: Parts = field(default_factory=lambda: ["perception", "cognition"])
 
     title = "MME"
     facts = ("subtask", "label")
-    definitions: ClassVar[Definitions] = {
-        "cognition": ("Cognition", "The sum of the four subtasks on reasoning, up to 800.", "higher"),
-        "hallucination": ("Hallucination subset", "The sum of existence, count, position and color.", "higher"),
-        **{
-            name: (
-                name.replace("_", " ").capitalize(),
-                "The percentages of questions and of photos answered rightly, added.",
-                "higher",
-            )
-            for name in COGNITION
-        },
-        "cognition_unparsed": ("Unparsed, cognition", *UNPARSED[1:]),
-    }
+    official_rule = parse_as_mme
 
     @property
     def _subtasks(self) -> list[str]:
         return [subtask for subtask in SUBTASKS if any(subtask in _SUMS[part] for part in self.parts)]
 
-    def load(self, data: "Dataset") -> Self:
+    def load(self, data: Dataset) -> Self:
         """`data.max_val` counts the images of each subtask."""
         items = _load(self.source, data.cache)
         parts = ([item for item in items if item.facts["subtask"] == subtask] for subtask in self._subtasks)
@@ -196,32 +184,20 @@ class MmeBenchmark(Benchmark):
         self.with_items(items, origin="given")
         return [(item.id, record) for item, record in zip(own, records, strict=True) if item]
 
-    def describe_items(self) -> dict[str, Any]:
-        return super().describe_items() | {"parser": self.parser}
+    def asks_presence(self, item: Item) -> bool:
+        return bool(item.facts["subtask"] == "existence")
 
-    def score(self, replies: Sequence[Reply]) -> Outcome:
-        answered = zip(self.items, replies, strict=True)
-        ours = [WORDS[parse_yes_no(r.text, item.facts["subtask"] == "existence", item.prompt)] for item, r in answered]
-        official = [WORDS[parse_as_mme(reply.text)] for reply in replies]
-        parsed = ours if self.parser == "ours" else official
-        by_image: dict[int | str, list[tuple[Item, str | None]]] = {}
-        for item, word in zip(self.items, parsed, strict=True):
-            by_image.setdefault(item.image, []).append((item, word))
-        if odd := [image for image, answers in by_image.items() if len(answers) != 2]:
+    def measure(self, answers: Sequence[Answer]) -> tuple[list[Measurement], list[str]]:
+        by_image = grouped(answers, lambda answer: answer.item.image)
+        if odd := [image for image, pair in by_image.items() if len(pair) != 2]:
             raise UserError(f"MME has two questions for each image, but not for {some(odd)}.")
-        counts = {}
-        for image, answers in by_image.items():
-            right = sum(word == item.facts["label"] for item, word in answers)
-            unparsed = sum(word is None for _, word in answers)
-            counts[image] = (answers[0][0].facts["subtask"], [2, right, 1, right == 2, unparsed])
-        asked = {subtask for subtask, _ in counts.values()}
+        measurements, notes = [], []
         # The two halves are resampled apart, so that neither's intervals depend on whether the other was asked.
-        halves = {"unparsed": PERCEPTION, "cognition_unparsed": COGNITION}
-        measurements = [_measure(counts, half, key) for key, half in halves.items() if asked & set(half)]
-        notes = [
-            f"MME has no {name} score without the subtasks {some(absent, 10)}."
-            for name in self.parts
-            if (absent := [subtask for subtask in _SUMS[name] if subtask not in asked])
-        ]
-        notes += [parser_note(self.title, ours, official, self.parser)] * (ours != official)
-        return self.outcome(replies, [{"parsed": word} for word in parsed], measurements, *notes)
+        for unparsed_key, half in (("unparsed", PERCEPTION), ("cognition_unparsed", COGNITION)):
+            if pairs := [pair for pair in by_image.values() if pair[0].item.facts["subtask"] in half]:
+                measurements.append(_measure(pairs, unparsed_key))
+        asked = {item.facts["subtask"] for item in self.items}
+        for name in self.parts:
+            if absent := [subtask for subtask in _SUMS[name] if subtask not in asked]:
+                notes.append(f"MME has no {name} score without the subtasks {some(absent, 10)}.")
+        return measurements, notes

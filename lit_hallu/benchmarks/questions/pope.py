@@ -3,71 +3,89 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import torch
 from pydantic import Field
-from torch import Tensor
 
 from lit_hallu.benchmarks.answers.pope import match_questions, merged_file, question_item, self_labelled
-from lit_hallu.benchmarks.base import Benchmark, Matches, Outcome, Record, Sources, subset
-from lit_hallu.benchmarks.questions.yes_no import ONE_WORD, WORDS, measure_yes_no, parser_note
+from lit_hallu.benchmarks.base import Matches, Record, Sources, grouped, subset
+from lit_hallu.benchmarks.questions.yes_no import (
+    ONE_WORD,
+    WORDS,
+    Answer,
+    Parser,
+    YesNoBenchmark,
+    measure_yes_no,
+)
 from lit_hallu.components import TokenLimit
+from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.photos import coco_id, in_order
 from lit_hallu.data.pictures import Picture
 from lit_hallu.data.published import pope
 from lit_hallu.data.published.releases import POPE_EDITIONS, Release
 from lit_hallu.errors import Unavailable
-from lit_hallu.messages import Reply
-from lit_hallu.metrics.intervals import Measurement
-from lit_hallu.objects.answers import parse_as_pope, parse_yes_no
-
-if TYPE_CHECKING:
-    from lit_hallu.data.dataset import Dataset
+from lit_hallu.metrics.intervals import Measurement, ScoreDraws
+from lit_hallu.objects.answers import parse_as_pope
 
 Samplers = Annotated[list[Literal["random", "popular", "adversarial"]], Field(min_length=1)]
 
 
+def _with_means(scores: ScoreDraws) -> ScoreDraws:
+    """Puts each score's mean over the samplers first. Questions of no known sampler ("all") have only that mean."""
+    by_score = grouped(scores, lambda key: key.rpartition("/")[2])
+    means = {name: torch.stack([scores[key] for key in keys]).mean(0) for name, keys in by_score.items()}
+    return means | {key: value for key, value in scores.items() if not key.startswith("all/")}
+
+
 @dataclass(eq=False)
-class PopeBenchmark(Benchmark):
-    """`source` is "built" (from the data), "official", "older", a question file or their folder.
+class PopeBenchmark(YesNoBenchmark):
+    """POPE. Its scores are those of `YesNo` and `auroc`, for each sampler and as their mean.
 
-    Its scores are those of `YesNo` and `auroc`, for each sampler and as their mean.
-
-        PopeBenchmark(samplers=["random"]).load(data).run(vlm.backbone).values()["random/f1"]
+    Args:
+        source: "built" (from the data, the default with a local data set), "official", "older" (the first edition),
+            a question file or their folder.
+        images: The folder of the photos that the questions name. The default is COCO's val2014.
+        samplers: The samplers of absent objects whose questions are asked.
+        suffix: A line that follows each question.
+        parser: "ours", or "official" for the authors' rule for reading a reply.
+        max_new_tokens: The token limit of a reply.
     """
 
     source: str | None = None
     images: str | None = None
     samplers: Samplers = field(default_factory=lambda: ["random", "popular", "adversarial"])
     suffix: str = ONE_WORD
-    parser: Literal["ours", "official"] = "ours"
+    parser: Parser = "ours"
     max_new_tokens: TokenLimit = 16
 
     title = "POPE"
     facts: ClassVar[tuple[str, ...]] = ("sampler", "label")
+    official_rule = parse_as_pope
 
-    def parse_officially(self, reply: str) -> bool | None:
-        return parse_as_pope(reply)
+    def _files(self, source: str, cache: Path) -> list[Path]:
+        if source not in POPE_EDITIONS:
+            return pope.question_files(Path(source).expanduser())
+        names = [f"output/coco/coco_pope_{sampler}.json" for sampler in self.samplers]
+        return [Release("RUCAIBox/POPE", POPE_EDITIONS[source], name).fetch(cache) for name in names]
 
     def _read(self, source: str, cache: Path) -> list[pope.Question]:
-        if source in POPE_EDITIONS:
-            names = [f"output/coco/coco_pope_{sampler}.json" for sampler in self.samplers]
-            paths = [Release("RUCAIBox/POPE", POPE_EDITIONS[source], name).fetch(cache) for name in names]
-        else:
-            paths = pope.question_files(Path(source).expanduser())
-        return [question for path in paths for question in pope.read_questions(path)]
+        return [question for path in self._files(source, cache) for question in pope.read_questions(path)]
 
-    def _picture(self, file: str, data: "Dataset") -> Picture:
+    def _image_folder(self, data: Dataset) -> str | None:
+        """None if the photos must be downloaded."""
+        return self.images or (f"{data.root}/val2014" if data.root else None)
+
+    def _picture(self, file: str, data: Dataset) -> Picture:
         name = Path(file).name
-        if self.images or data.root:
-            return Picture(Path(self.images or f"{data.root}/val2014").expanduser() / name)
+        if folder := self._image_folder(data):
+            return Picture(Path(folder).expanduser() / name)
         return Picture(data.cache / "coco/val2014" / name, url=f"{data.download}/val2014/{name}")
 
-    def load(self, data: "Dataset") -> Self:
+    def load(self, data: Dataset) -> Self:
         return self._load(data.source_of(self.source), data)
 
-    def _load(self, source: str, data: "Dataset") -> Self:
+    def _load(self, source: str, data: Dataset) -> Self:
         if source == "built":
             photos = pope.choose_photos(data.val_photos, data.seed)
             if not photos:
@@ -101,32 +119,11 @@ class PopeBenchmark(Benchmark):
         self.with_items(items, origin="given")
         return matches
 
-    def score(self, replies: Sequence[Reply]) -> Outcome:
-        """Each sampler's scores, and their means."""
-        ours = [parse_yes_no(reply.text, prompt=item.prompt) for item, reply in zip(self.items, replies, strict=True)]
-        official = [None if r.details.get("no_answer") else self.parse_officially(r.text) for r in replies]
-        parsed = ours if self.parser == "ours" else official
-        answered = list(zip(self.items, replies, parsed, strict=True))
-        places: dict[str, list[int]] = {}
-        for at, item in enumerate(self.items):
-            places.setdefault(item.facts["sampler"], []).append(at)
-        parts = {sampler: measure_yes_no([answered[at] for at in own]) for sampler, own in places.items()}
+    def parsed_fields(self, ours: Answer, official: Answer) -> Record:
+        return {"parsed": WORDS[ours.said], "parsed_officially": WORDS[official.said]}
 
-        def statistic(weights: Tensor) -> dict[str, Tensor]:
-            each = {sampler: part.statistic(weights[:, places[sampler]]) for sampler, part in parts.items()}
-            means = {
-                key: torch.stack([scores[key] for scores in each.values()]).mean(0) for key in next(iter(each.values()))
-            }
-            return means | {
-                f"{s}/{key}": value for s, scores in each.items() if s != "all" for key, value in scores.items()
-            }
-
-        notes = [parser_note(self.title, ours, official, self.parser)]
-        notes += ["POPE's questions are built."] * (self.origin == "built")
-        verdicts = [
-            {"parsed": WORDS[one], "parsed_officially": WORDS[other]} for one, other in zip(ours, official, strict=True)
-        ]
-        return self.outcome(replies, verdicts, [Measurement([item.image for item in self.items], statistic)], *notes)
-
-    def describe_items(self) -> dict[str, Any]:
-        return super().describe_items() | {"parser": self.parser}
+    def measure(self, answers: Sequence[Answer]) -> tuple[list[Measurement], list[str]]:
+        by_sampler = grouped(answers, lambda answer: answer.item.facts["sampler"])
+        parts = [measure_yes_no(own).prefixed(f"{sampler}/") for sampler, own in by_sampler.items()]
+        notes = ["POPE's questions are built."] if self.origin == "built" else []
+        return [Measurement.join(*parts).map(_with_means)], notes

@@ -30,7 +30,7 @@ STYLE: dict[Any, Any] = {
 
 
 def panels(count: int, height: float = 2.6, **options: Any) -> tuple[Figure, list[Axes]]:
-    """As wide as a two-column page."""
+    """A figure with a row of panels, as wide as a two-column page."""
     figure = Figure(figsize=(7, height), layout="constrained")
     return figure, list(figure.subplots(1, count, squeeze=False, **options)[0])
 
@@ -48,7 +48,7 @@ def band(axes: Axes, rows: Table, x: str, color: str, label: str | None = None, 
 
 
 def save(figure: Figure, path: Path, writer: Any = None) -> None:
-    """`path` has no suffix."""
+    """Writes PDF and PNG at `path`, which has no suffix, and logs the image if there is a TensorBoard writer."""
     for kind in ("pdf", "png"):
         file = io.BytesIO()
         with matplotlib.rc_context(STYLE):

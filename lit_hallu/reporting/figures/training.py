@@ -28,7 +28,7 @@ _ACROSS = 3
 
 @matplotlib.rc_context(plots.STYLE)
 def publish_training(folder: Path) -> None:
-    """From the run's TensorBoard events. Nothing, for a method that takes no steps."""
+    """Draws the curves in the run's TensorBoard events. A method that takes no steps gets no figure."""
     (folder / "tensorboard").mkdir(exist_ok=True)
     events = EventAccumulator(str(folder / "tensorboard"), {"scalars": 0}).Reload()
     logged = set(events.Tags()["scalars"])

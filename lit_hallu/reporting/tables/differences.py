@@ -34,7 +34,7 @@ def _leaves(tree: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[tup
 
 
 def _settings(run: Run, glossary: Glossary) -> dict[str, Any]:
-    """A method's or a decoder's options stand under its name, and so meet only those of its other rows."""
+    """A run's settings by name. An option is named with its method or decoder, so only like rows are compared."""
     provenance = run.provenance
     tree = {name: provenance[name] for name in _SHARED if name in provenance}
     tree["the version of"] = provenance.get("versions", {})
@@ -55,7 +55,7 @@ def _shown(value: Any) -> str:
 
 
 def differences(runs: Sequence[Run], glossary: Glossary) -> list[str]:
-    """A sentence for each. A setting that a run did not record is compared among the others."""
+    """A sentence for each setting that differs. One that a run did not record is compared among the others."""
     by_setting: dict[str, dict[str, list[str]]] = {}
     for run in runs:
         for setting, value in _settings(run, glossary).items():

@@ -9,47 +9,58 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lit_hallu import metrics
+from lit_hallu.metrics.chair import CaptionCounts
 from lit_hallu.metrics.intervals import Measurement
 
 Answers = Sequence[Mapping[str, Any]]
 _CUTS = 100
+_COUNTS = [CaptionCounts._fields.index(name) for name in ("rightly_named", "mentions", "false_mentions", "present")]
 
 
 def _counts_by_cut(answers: Answers) -> Tensor:
-    """(captions, cuts, 3): the true classes named, the mentions and the false ones in the first 0% to 100% of words."""
-    counts = torch.zeros(len(answers), _CUTS + 1, 3, dtype=torch.float64)
+    """The `_COUNTS` of each caption's first 0%, 1% ... 100% of words: (captions, cuts, 4)."""
+    counts = torch.zeros(len(answers), _CUTS + 1, len(_COUNTS), dtype=torch.float64)
     for at, answer in enumerate(answers):
         starts, named = [word.start() for word in re.finditer(r"\S+", answer["answer"])], set()
+        counts[at, 0, -1] = len(answer["truth"])
         for _, end, name in answer["mentions"]:
             true, false = name in answer["truth"], name in answer["hallucinated"]
             cut = math.ceil(_CUTS * bisect.bisect_left(starts, end) / len(starts))
-            counts[at, cut] += torch.tensor([true and name not in named, true or false, false])
+            counts[at, cut] += torch.tensor([true and name not in named, true or false, false, False])
             named.add(name)
     return counts.cumsum(1)
 
 
+def _scores(totals: Tensor) -> dict[str, Tensor]:
+    """Recall and CHAIR_I, from summed `_COUNTS` in the last dimension."""
+    counts = totals.new_zeros(*totals.shape[:-1], metrics.Chair.width)
+    counts[..., _COUNTS] = totals
+    return metrics.Chair.scores(counts)
+
+
 def cut_curve(answers: Answers) -> tuple[list[float], list[float]]:
     """Recall and CHAIR_I, with every caption cut to the same share of its words, for each share."""
-    named, mentions, false = _counts_by_cut(answers).sum(0).T
-    present = sum(len(answer["truth"]) for answer in answers)
-    return (100 * named / present)[mentions > 0].tolist(), (100 * false / mentions)[mentions > 0].tolist()
+    scores = _scores(_counts_by_cut(answers).sum(0))
+    has_mentions = scores["chair_i"].isfinite()
+    return scores["recall"][has_mentions].tolist(), scores["chair_i"][has_mentions].tolist()
 
 
-def _chair_i_at(totals: Tensor, recall: Tensor) -> Tensor:
-    """At the longest cut that has this recall, mixing two neighbouring cuts where none has it exactly.
+def _chair_i_at(totals: Tensor, recalls: Tensor, wanted: Tensor) -> Tensor:
+    """CHAIR_I at the longest cut with the `wanted` recall, or between two cuts. NaN if no cut reaches that recall.
 
-    `totals` is (draws, cuts, 3), with recall as its first count. NaN where the whole captions fall short.
+    `totals` is (draws, cuts, 4), and `recalls` is (draws, cuts).
     """
     draws, last = torch.arange(len(totals)), totals.shape[1] - 1
-    cut = ((totals[..., 0] <= recall[:, None]).sum(1) - 1).clamp(min=0)
-    shorter, longer = totals[draws, cut], totals[draws, (cut + 1).clamp(max=last)]
-    share = ((recall - shorter[:, 0]) / (longer[:, 0] - shorter[:, 0])).where(cut < last, 0)
-    _, mentions, false = shorter.lerp(longer, share[:, None]).T
-    return (100 * false / mentions).where(totals[:, -1, 0] >= recall, torch.nan)
+    shorter = ((recalls <= wanted[:, None]).sum(1) - 1).clamp(min=0)
+    longer = (shorter + 1).clamp(max=last)
+    share = (wanted - recalls[draws, shorter]) / (recalls[draws, longer] - recalls[draws, shorter])
+    mixed = totals[draws, shorter].lerp(totals[draws, longer], share.where(shorter < last, 0)[:, None])
+    return _scores(mixed)["chair_i"].where(recalls[:, -1] >= wanted, torch.nan)
 
 
 def at_equal_recall(answers: Answers, reference: Answers) -> Measurement:
-    """Of two sets of captions of the same photos:
+    """Compares two sets of captions of the same photos, by two scores.
 
     `chair_i`: the first's, cut short to the reference's recall. NaN if its own recall is lower.
     `change`: the first's CHAIR_I less the reference's, with whichever has the higher recall cut to the other's.
@@ -57,16 +68,14 @@ def at_equal_recall(answers: Answers, reference: Answers) -> Measurement:
     by_id = {str(answer["image_id"]): answer for answer in reference}
     sides = [answers, [by_id[str(answer["image_id"])] for answer in answers]]
     counts = [_counts_by_cut(side) for side in sides]
-    present = torch.tensor([[len(answer["truth"]) for answer in side] for side in sides], dtype=torch.float64)
 
     def statistic(weights: Tensor) -> dict[str, Tensor]:
         own, other = (torch.tensordot(weights, each, 1) for each in counts)
-        for totals, objects in zip((own, other), present, strict=True):
-            totals[..., 0] /= (weights @ objects)[:, None]
-        lower = own[:, -1, 0].minimum(other[:, -1, 0])
+        own_recalls, other_recalls = _scores(own)["recall"], _scores(other)["recall"]
+        lower = own_recalls[:, -1].minimum(other_recalls[:, -1])
         return {
-            "chair_i": _chair_i_at(own, other[:, -1, 0]),
-            "change": _chair_i_at(own, lower) - _chair_i_at(other, lower),
+            "chair_i": _chair_i_at(own, own_recalls, other_recalls[:, -1]),
+            "change": _chair_i_at(own, own_recalls, lower) - _chair_i_at(other, other_recalls, lower),
         }
 
     return Measurement([answer["image_id"] for answer in answers], statistic)

@@ -21,24 +21,11 @@ _SYMBOLS |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\texta
 _SYMBOLS |= {"*": "{*}", '"': "''", "ß": r"\ss{}", "ø": r"\o{}", "æ": r"\ae{}", "ł": r"\l{}", ".": r"\S{}"}
 _SYMBOLS |= {"↑": r"$\uparrow$", "↓": r"$\downarrow$", "†": r"$^\dagger$", "‡": r"$^\ddagger$", "±": r"$\pm$"}
 _SYMBOLS |= {"\N{EN DASH}": "--", "\N{EM DASH}": "---", "\N{MULTIPLICATION SIGN}": r"$\times$", "Δ": r"$\Delta$"}
-_GREEK = [
-    "alpha",
-    "beta",
-    "gamma",
-    "delta",
-    "epsilon",
-    "zeta",
-    "eta",
-    "theta",
-    "iota",
-    "kappa",
-    "lambda",
-    "mu",
-    "nu",
-    "xi",
-]
-_SYMBOLS |= {chr(0x3B1 + at): f"$\\{name}$" for at, name in enumerate(_GREEK)}
-_SYMBOLS |= {chr(0x3C0): r"$\pi$", chr(0x3C1): r"$\rho$", chr(0x3C3): r"$\sigma$", chr(0x3C4): r"$\tau$"}
+_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau"
+_SYMBOLS |= {  # Unicode spells it "lamda"
+    unicodedata.lookup(f"greek small letter {name.replace('lambda', 'lamda')}"): f"$\\{name}$"
+    for name in _GREEK.split()
+}
 _ACCENTS = {"\u0300": "`", "\u0301": "'", "\u0302": "^", "\u0303": "~", "\u0308": '"', "\u030c": "v", "\u0327": "c"}
 
 
@@ -61,7 +48,7 @@ def escape(text: str) -> str:
 
 
 def _digits_wide(text: str) -> float:
-    """An estimate on the safe side, in digit widths."""
+    """The width of a text in digit widths. It errs on the wide side."""
     return sum(_WIDE.get(mark, 1.5 if mark.isupper() else 1.05 if ord(mark) < 0x2100 else 8) for mark in text)
 
 
@@ -70,7 +57,7 @@ def _wrapped(text: str, digit: float) -> float:
 
 
 def _text(text: str) -> str:
-    """A long path or key must be able to break anywhere."""
+    """Escaped text, in which a long word, such as a path, may break anywhere."""
     words = (
         r"\allowbreak{}".join(map(escape, w)) if _digits_wide(w) > _LONGEST_TEXT else escape(w) for w in text.split()
     )

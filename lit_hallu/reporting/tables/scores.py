@@ -18,7 +18,7 @@ _DRIFT = {
 def score_table(
     content: Mapping[str, Any], glossary: Glossary, keys: list[str], names: list[str] | None = None
 ) -> Table:
-    """From a `results.json`. Each row has the score's direction and definition, unless it is given a name."""
+    """A table of these scores of a `results.json`. A row is headed by its score's label, unless `names` are given."""
     definitions = [glossary.define(key) for key in keys]
     forms = [f"z.{glossary.digits(key)}f" for key in keys]
     paired = any(key in content["change"] for key in keys)

@@ -25,7 +25,7 @@ def _items(contents: Sequence[Content], benchmark: str) -> set[str | None]:
 
 
 def _columns(rows: Rows, keys: list[str], glossary: Glossary) -> list[Column]:
-    """Of one benchmark."""
+    """The columns of one benchmark: its photos, and each score's mean and spread over seeds."""
     name = keys[0].partition("/")[0]
     items = [_items(contents, name) - {None} for contents in rows.values()]
     alike = [row for row, own in enumerate(items) if own == next(filter(None, items), own)]

@@ -12,6 +12,7 @@ from typing import Any, Self
 from lit_hallu.files import write_text
 from lit_hallu.metrics.intervals import Estimate
 from lit_hallu.reporting.numbers import has_interval
+from lit_hallu.reporting.terminal import aligned
 
 ARROWS = {"higher": "↑", "lower": "↓"}
 
@@ -75,7 +76,7 @@ def _markdown(text: str) -> str:
 
 
 def _inert(cell: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
+    """Puts a quote before text that starts like a formula, which a spreadsheet would run."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
@@ -101,7 +102,7 @@ class Table:
 
     @property
     def rows(self) -> list[list[str]]:
-        """As plain text, with the header first."""
+        """The cells as plain text, with the header first."""
         header, shown = [self.corner], ""
         for column in self.columns:
             header.append(f"{column.group}: {column.heading}" if column.group not in ("", shown) else column.heading)
@@ -110,7 +111,7 @@ class Table:
 
     @property
     def spans(self) -> list[tuple[str, int]]:
-        """Each run of columns in one group."""
+        """The title and the width of each stretch of columns in one group."""
         return [(group, len(list(run))) for group, run in itertools.groupby(c.group for c in self.columns)]
 
     @property
@@ -145,14 +146,11 @@ class Table:
         return [replace(self, columns=columns, notes=[]) for columns in panels]
 
     def text(self) -> str:
-        """For a terminal."""
+        """The table for a terminal, in panels of up to 120 characters."""
         lines = []
         for panel in self.panels(118 - min(max(map(len, self.names)), 40), groups_whole=True):
             header, *body = panel.rows
-            rows = [header, *(body[row] for row in panel.filled)]
-            widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
-            lines += ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
-            lines.append("")
+            lines += [*aligned([header, *(body[row] for row in panel.filled)]), ""]
         return "\n".join([*lines, *self.notes])
 
     def markdown(self) -> str:
@@ -166,7 +164,7 @@ class Table:
         return "".join(f"| {' | '.join(row)} |\n" for row in rows) + notes
 
     def write_csv(self, path: Path) -> None:
-        """Unrounded, with a column of its own for each bound of an interval."""
+        """Writes the values unrounded, with a column of its own for each bound of an interval."""
         columns: list[list[Any]] = [[self.corner, *self.names]]
         for column in self.columns:
             name, cells = column.name or column.label, column.cells
