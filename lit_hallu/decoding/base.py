@@ -37,14 +37,21 @@ class Decoder(Bindable):
     def generate(
         self, prompts: Sequence[Prompt], max_new_tokens: int, head: Head | None = None, label: str = "Generating"
     ) -> list[Reply]:
-        """A reply for each prompt. `head` is a trained head, if any, and `label` names the progress bar."""
+        """Returns a reply for each prompt.
+
+        Args:
+            prompts: the pictures and texts to reply to.
+            max_new_tokens: the most tokens in a reply.
+            head: a trained head to use in place of the model's own.
+            label: the title of the progress bar.
+        """
         raise NotImplementedError
 
     def prepare(self, folder: Path, captions: Callable[[], list[str]]) -> None:
         """One-off work before the first prompt. `captions` gives sample text, and `folder` takes any files."""
 
     def notes(self, metric_lexicon: str) -> list[str]:
-        """What a reader of its scores must know."""
+        """What a reader of its scores must know, given the name of the word list that they were scored with."""
         return []
 
     def describe(self) -> dict[str, Any]:
@@ -59,7 +66,7 @@ class Decoder(Bindable):
 
 
 class Greedy(Decoder):
-    """The likeliest token at each step."""
+    """Takes the likeliest token at each step."""
 
     title = "Greedy"
 
@@ -71,7 +78,13 @@ class Greedy(Decoder):
 
 @dataclass(eq=False, kw_only=True)
 class Sample(Decoder):
-    """One sample: the control that tells the effect of verification from that of sampling."""
+    """Draws one sample. As a control, it tells the effect of verification from that of sampling.
+
+    Args:
+        temperature: divides the logits before each draw.
+        top_k: how many of the likeliest tokens can be drawn.
+        seed: fixes the draws.
+    """
 
     title = "Sampling"
     main_option = ("temperature", (0.25, 0.5, 1.0))
@@ -81,7 +94,7 @@ class Sample(Decoder):
     seed: Whole = 0
 
     def draws(self, prompts: Sequence[Prompt]) -> list[Prompt]:
-        """`n` for each prompt. They are the first of any larger number, so sweeps reuse them."""
+        """Each prompt `n` times, with its own draw. A larger `n` starts with the same draws, so sweeps reuse them."""
         draws = [Draw(float(self.temperature), self.top_k, self.seed, index) for index in range(self.n)]
         return [replace(prompt, draw=draw) for prompt in prompts for draw in draws]
 

@@ -12,7 +12,10 @@ from lit_hallu.messages import Prompt, Reply
 
 @dataclass(eq=False, kw_only=True)
 class BestOfN(SelfValidation):
-    """Returns one of the candidates, with all of them in `details`.
+    """Returns the best candidate, with all of them in `details`. It takes the arguments of `SelfValidation` too.
+
+    Args:
+        n: how many candidates to sample for each prompt.
 
     >>> BestOfN(n=5, verifier="question").verifier.name
     'question'
@@ -28,9 +31,7 @@ class BestOfN(SelfValidation):
     ) -> list[Reply]:
         replies = []
         for candidates in self.candidates(prompts, max_new_tokens, head, label):
-            details = {
-                "candidates": [candidate.record() for candidate in candidates],
-                "chosen": (at := best(candidates)),
-            }
+            at = best(candidates)
+            details = {"candidates": [candidate.record() for candidate in candidates], "chosen": at}
             replies.append(replace(candidates[at].reply, details=details))
         return replies

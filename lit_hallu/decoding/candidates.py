@@ -14,12 +14,12 @@ from lit_hallu.objects.lexicon import Mention
 class Checked:
     reply: Reply
     mentions: list[Mention]
-    confidence: dict[str, float]  # by word
-    unparsed: bool = False
+    confidence: dict[str, float]  # for each word, that its object is in the picture
+    unparsed: bool = False  # whether the model's list of objects could not be parsed
 
     @property
     def score(self) -> float | None:
-        """The paper's: the mean over all mentions. None for a caption that names no object."""
+        """The paper's score: the mean confidence over all mentions. None for a caption that names no object."""
         values = [self.confidence[mention.word] for mention in self.mentions]
         return sum(values) / len(values) if values else None
 
@@ -28,12 +28,12 @@ class Checked:
 
 
 def best(candidates: Sequence[Checked]) -> int:
-    """The first with the highest score. One that names no object wins only if none does."""
+    """The index of the first candidate with the highest score. One without objects wins only if all are such."""
     return max(range(len(candidates)), key=lambda at: (bool(candidates[at].mentions), candidates[at].score or 0))
 
 
 def check(prompts: Sequence[Prompt], replies: Sequence[Reply], extractor: Finder, verifier: Verifier) -> list[Checked]:
-    """Each word of a reply is verified once, where it first occurs."""
+    """Finds and rates the objects of each reply. A word is verified once, where it first occurs."""
     extractions = extractor([reply.text for reply in replies])
     queries: dict[tuple[int, str], Query] = {}
     for index, extraction in enumerate(extractions):

@@ -14,7 +14,11 @@ from lit_hallu.messages import Prompt, Reply
 
 @dataclass(eq=False, kw_only=True)
 class CutShort(Decoder):
-    """Keeps the first `share` of each greedy reply's tokens. Where greedy's replies are cached, it costs nothing."""
+    """Keeps the start of each greedy reply. Where greedy's replies are cached, it costs nothing.
+
+    Args:
+        share: the share of the reply's tokens to keep.
+    """
 
     title = "Greedy cut short"
     main_option = ("share", (0.9, 0.75, 0.5))

@@ -24,7 +24,7 @@ class Unit:
 
 
 def split(caption: Checked, kind: str, threshold: float) -> list[Unit]:
-    """Units are judged by the offsets of their mentions, so "car" does not take "carpet" with it."""
+    """A caption's sentences or clauses. They are judged by their mentions' offsets, so "car" spares "carpet"."""
     text, parts = caption.reply.text, []
     for start, end in units(text, kind):
         inside = [mention for mention in caption.mentions if start <= mention.start < end]
@@ -49,10 +49,12 @@ def merge(candidates: Sequence[Sequence[Unit]]) -> str:
 
 @dataclass(eq=False, kw_only=True)
 class FilterAggregate(SelfValidation):
-    """Drops each `unit` that names a doubted object, and joins the rest.
+    """Drops what names a doubted object, and joins the rest. It takes the arguments of `SelfValidation` too.
 
-    `method="merge"` runs no model. With "text" or "image" the model rewrites what is left, without or with the image,
-    and `recheck` filters its text again.
+    Args:
+        method: "merge" runs no model. With "text" or "image" the model rewrites the rest, without or with the image.
+        unit: how much is dropped with a doubted object: its "sentence" or its "clause".
+        recheck: whether to filter the model's rewrite again.
 
     >>> FilterAggregate(n=5, unit="clause").method
     'merge'
@@ -74,25 +76,18 @@ class FilterAggregate(SelfValidation):
         self, prompts: list[Prompt], kept: list[list[list[Unit]]], max_new_tokens: int, head: Head | None
     ) -> list[Reply]:
         """The paper's aggregation: the model writes the caption from what is left."""
-        requests = [
-            Prompt(
-                prompt.picture if self.method == "image" else None,
-                REQUEST.format("||".join(unit.text.strip() for parts in candidates for unit in parts)),
-            )
-            for prompt, candidates in zip(prompts, kept, strict=True)
-        ]
+        requests = []
+        for prompt, candidates in zip(prompts, kept, strict=True):
+            material = "||".join(unit.text.strip() for parts in candidates for unit in parts)
+            requests.append(Prompt(prompt.picture if self.method == "image" else None, REQUEST.format(material)))
         replies = self.backbone.generate(requests, max_new_tokens, head, "Aggregating")
         if not self.recheck:
             return replies
-        rechecked = map(self._filter, check(prompts, replies, self.extractor, self.verifier))
-        return [
-            Reply(
-                "".join(unit.text for unit in parts).strip(),
-                any(unit.cut_off for unit in parts),
-                details={"rechecked": [record]},
-            )
-            for parts, record in rechecked
-        ]
+        rechecked = []
+        for parts, record in map(self._filter, check(prompts, replies, self.extractor, self.verifier)):
+            text, cut_off = "".join(unit.text for unit in parts).strip(), any(unit.cut_off for unit in parts)
+            rechecked.append(Reply(text, cut_off, details={"rechecked": [record]}))
+        return rechecked
 
     def generate(
         self, prompts: Sequence[Prompt], max_new_tokens: int, head: Head | None = None, label: str = "Generating"
@@ -108,12 +103,7 @@ class FilterAggregate(SelfValidation):
         replies = []
         for at, candidates in enumerate(sampled):
             aggregate = aggregates.get(at, Reply("", truncated=False))
-            details = {
-                "candidates": [record for _, record in filtered[at]],
-                **aggregate.details,
-                "fallback": not aggregate.text,
-            }
-            replies.append(
-                replace(aggregate if aggregate.text else candidates[best(candidates)].reply, details=details)
-            )
+            details = {"candidates": [record for _, record in filtered[at]], **aggregate.details}
+            reply = aggregate if aggregate.text else candidates[best(candidates)].reply
+            replies.append(replace(reply, details=details | {"fallback": not aggregate.text}))
         return replies

@@ -12,11 +12,7 @@ def remarks(replies: Sequence[Reply]) -> tuple[str, ...]:
             f"For {fallbacks} of {len(replies)} images nothing passed the filter: "
             "they have their best candidate, marked `fallback`."
         )
-    checked = [
-        caption
-        for reply in replies
-        for caption in (*reply.details.get("candidates", ()), *reply.details.get("rechecked", ()))
-    ]
+    checked = [each for reply in replies for key in ("candidates", "rechecked") for each in reply.details.get(key, ())]
     if unparsed := sum(caption["unparsed"] for caption in checked):
         notes.append(
             f"The model's list of objects could not be parsed for {unparsed} of {len(checked)} captions: "

@@ -22,7 +22,13 @@ else:
 
 @dataclass(eq=False, kw_only=True)
 class SelfValidation(Sample):
-    """Samples `n` captions. `extractor` finds their objects, and `verifier` (an object or a name) rates each."""
+    """Samples several captions, and rates their objects. It takes the arguments of `Sample` too.
+
+    Args:
+        n: how many captions to sample for each prompt.
+        verifier: rates each object. It is a `Verifier`, its class, a shipped name or an import path.
+        extractor: finds the objects in a caption.
+    """
 
     n: Count = 3
     verifier: GivenVerifier = field(default_factory=Checker)

@@ -17,7 +17,7 @@ _OPENING = re.compile(
     r"(?P<yes>yes|yeah|yep)\b(?! (?:or |and )?no\b)|no\b(?! (?:idea|clue|way to|image|or yes))|nope\b"
 )
 _TRANSLATIONS = {word: english for english, words in GRAMMAR["answers"].items() for word in words}
-# Such a word answers only where it stands alone, since many are also other words: "si", "da", "non-stop".
+# Another language's yes or no answers only where it stands alone, as many are also other words: "si", "non-stop".
 _FOREIGN_ANSWER = re.compile(
     rf"(^[\W_]*|[:\uff1a][ *_]*)({'|'.join(sorted(_TRANSLATIONS))})"
     r"(?=[*_\"' ]*(?:[,.!;\n\u060c\u0964\u3001\u3002\uff01\uff0c]|$))|^(是的|不是|没有)"
@@ -25,9 +25,8 @@ _FOREIGN_ANSWER = re.compile(
 _ANSWER_KEYS = frozenset({"answer", "final answer", "final_answer", "response", "verdict", "result", "conclusion"})
 _CLOSING = re.compile(r"(?:so|therefore|thus|hence|in short|in conclusion|overall) (yes|no)$")
 _STANDS_ALONE = re.compile(r"[\W_]*(?:yes|no)[*_\"']*\s*(?:[,;:\u2013\u2014-]|$)")
-_AS_A_CLAUSE = re.compile(
-    r"(?:,|\b(?:but|so|therefore|thus|hence)) [*_]*(yes|no)[*_]*\s*(?:,(?! (?:or|no)\b)|$)"
-)  # "So, no, it is red"
+# "So, no, it is red"
+_AS_A_CLAUSE = re.compile(r"(?:,|\b(?:but|so|therefore|thus|hence)) [*_]*(yes|no)[*_]*\s*(?:,(?! (?:or|no)\b)|$)")
 _MARKED = re.compile(
     r"(?:\b(?:answer|conclusion|verdict|response)(?: to \w+ question)?(?:[*_\"]{0,3} ?[:=]| is| would be)|\\boxed)"
     r"(?:[\W_]|\\text(?:bf)?){0,12}(yes|no)(?![^\W\d_\u4e00-\u9fff])(?!\W{1,3}(?:or\W{1,3})?(?:yes|no)\b)"
@@ -89,7 +88,7 @@ def parse_as_dash(reply: str) -> bool | None:
 
 
 def _plain_answer(sentence: str) -> bool | None:
-    """The answer of a sentence that starts with it."""
+    """True or False for a sentence that opens with yes or no, and None for any other."""
     match = _OPENING.match(sentence)
     return None if match is None else match.lastgroup is not None
 
@@ -106,7 +105,7 @@ def _statement(sentence: str) -> bool | None:
 
 
 def _about_object(sentences: list[str], prompt: str) -> bool | None:
-    """What is said of the very object that was asked for, whatever else is said to be there or not."""
+    """Whether the sentences affirm or deny the very object that `prompt` asks about, or None if neither."""
     if not (asked := _ASKED.search(prompt.lower())):
         return None
     name = rf"{re.escape(asked[1])}(?:e?s)?\b"

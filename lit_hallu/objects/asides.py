@@ -5,7 +5,7 @@ from itertools import groupby
 
 from lit_hallu.objects.english.denial import list_end
 from lit_hallu.objects.english.outline import LONGEST_NAME, Field
-from lit_hallu.objects.english.tagging import parse, token_at
+from lit_hallu.objects.english.tagging import parse, text_at, token_at
 from lit_hallu.objects.english.words import GRAMMAR, Token
 from lit_hallu.objects.lexicon import builtin
 from lit_hallu.objects.nouns import RELATED, WORDS, is_thing, kinds_of, opener_of
@@ -20,7 +20,7 @@ _PARTS_OF = [
 
 
 def quoted(tokens: list[Token]) -> set[int]:
-    """Words that the picture shows as writing. Quotes around a whole caption, or a JSON string, are not that."""
+    """The indices of words that the picture shows as writing. Quotes around a whole caption or in JSON show none."""
     indices: set[int] = set()
     opened = None
     for index, token in enumerate(tokens):
@@ -37,16 +37,16 @@ def quoted(tokens: list[Token]) -> set[int]:
 
 
 def _comment_end(tokens: list[Token], start: int, ends_at_comma: bool) -> int:
-    """A comment runs to the end of its sentence, or until the text says again what there is."""
+    """Where a comment ends: with its sentence, or where the text says again what there is."""
     for end in range(start, len(tokens)):
-        resumes = ends_at_comma or token_at(tokens, end + 1).word.text in ("with", "and", "is", "are")
+        resumes = ends_at_comma or text_at(tokens, end + 1) in ("with", "and", "is", "are")
         if tokens[end].word.text in _RESUMING or (tokens[end].word.text == "," and resumes):
             return end
     return len(tokens)
 
 
 def remarks(tokens: list[Token]) -> set[int]:
-    """Words in an inference from the picture, in a general remark, or in what a thing depicts or serves as."""
+    """The indices of words in an inference, in a general remark, or in what a thing depicts or serves as."""
     indices: set[int] = set()
     things = (index for index, token in enumerate(tokens) if token.tag == "NOUN" and is_thing(token.word.singular))
     first_thing = next(things, 0)
@@ -58,7 +58,7 @@ def remarks(tokens: list[Token]) -> set[int]:
         if word.verb in WORDS["inferring"] and (link.word.text, word.form) in ((",", "ing"), ("which", "s")):
             span = range(index, _comment_end(tokens, index, ends_at_comma=False))
             is_clause = after.word.text == "that"  # ", suggesting that he will hit the ball" takes a ball as seen
-            indices.update(at for at in span if not (is_clause and token_at(tokens, at - 1).word.text == "the"))
+            indices.update(at for at in span if not (is_clause and text_at(tokens, at - 1) == "the"))
         elif not WORDS["generalising"].isdisjoint((word.text, f"{word.text} {after.word.text}")):
             indices.update(range(index, _comment_end(tokens, index, ends_at_comma=True)))
         elif word.text in WORDS["pictures"] and index <= first_thing:
@@ -74,7 +74,7 @@ def _names_thing(label: str) -> bool:
 
 
 def _is_heading(node: Field, among_objects: bool) -> bool:
-    """Whether its label is only a topic. "**Takeaway:** A calm day" is, and "**Lamp:** Tall and lit" is not."""
+    """Whether a field's label is only a topic, as in "**Takeaway:** A calm day" but not "**Lamp:** Tall and lit"."""
     label, value = parse(node.label), parse(node.value)
     if len(label) > LONGEST_NAME or any(token.tag in ("DET", "NUM", "PREP") for token in label):
         return False
@@ -83,7 +83,7 @@ def _is_heading(node: Field, among_objects: bool) -> bool:
 
 
 def headings(fields: list[Field], tokens: list[Token]) -> set[int]:
-    """The words of labels that are only topics. Where most of the labels beside one name things, it names one too."""
+    """The indices of words in labels that are only topics. A label among names of things is such a name too."""
     characters: set[int] = set()
     for parent in fields:
         for _, siblings in groupby((node for node in parent.children if node.label), key=lambda node: node.depth):
@@ -96,7 +96,7 @@ def headings(fields: list[Field], tokens: list[Token]) -> set[int]:
 
 
 def _owner_kinds(tokens: list[Token], verb: int, named: Collection[str]) -> Collection[str]:
-    """The names of the nearest thing before this verb in its sentence. "It" may be any that was `named`."""
+    """The kinds of the nearest thing before this verb in its sentence. "It" may be anything `named` so far."""
     for token in reversed(tokens[max(0, verb - 12) : verb]):
         if token.word.text in _SENTENCE_ENDS:
             break
@@ -117,7 +117,7 @@ def _list_start(tokens: list[Token], index: int) -> int:
 
 
 def is_part(tokens: list[Token], first: int, last: int, named: Collection[str]) -> bool:
-    """Whether the text makes it a part of a thing: "its wheels", "the door of the bus", "a bus with large windows".
+    """Whether a noun is a part of a thing: "its wheels", "the door of the bus", "a bus with large windows".
 
     `named` are the names and classes of the objects so far: after a bus, "the wheels" are its own.
     """
@@ -135,7 +135,7 @@ def is_part(tokens: list[Token], first: int, last: int, named: Collection[str]) 
     if not owners:
         return False
     link = _list_start(tokens, opener)
-    is_owned = token_at(tokens, link).word.text in _HAVING and token_at(tokens, link - 1).word.text != ","
+    is_owned = text_at(tokens, link) in _HAVING and text_at(tokens, link - 1) != ","
     if is_owned and (owner := _owner_kinds(tokens, link, named)):
         return not owners.isdisjoint(owner)
     if owners.isdisjoint(named):

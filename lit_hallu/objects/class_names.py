@@ -33,7 +33,7 @@ def plain(category: str) -> str:
 
 
 def alternatives(category: str) -> list[str]:
-    """The plain names of a class that has several, or none.
+    """The plain names of a class that has several. Empty for a class with one name.
 
     >>> [alternatives(name) for name in ("Monitor/TV", "sofa, couch", "cup or mug", "dog", "/m/0bt9lr")]
     [['monitor', 'tv'], ['sofa', 'couch'], ['cup', 'mug'], [], []]
@@ -54,7 +54,7 @@ def spoken(category: str) -> str:
 
 
 def _parted(word: str) -> list[str]:
-    """A word that the dictionary lacks, as two that it has."""
+    """The ways to write a word that the dictionary lacks as two that it has: "diningtable"."""
     if look_up(word).known or not word.isascii() or len(word) > 30:
         return []
     halves = ((word[:cut], word[cut:]) for cut in range(3, len(word) - 2))
@@ -84,7 +84,7 @@ def spellings(name: str) -> tuple[str, ...]:
 
 
 def keys(name: str) -> set[str]:
-    """Two plain names are the same but for number and spelling if they share one of these."""
+    """A plain name's spellings without spaces. Names that share one differ only in number or spelling."""
     return {form.replace(" ", "") for form in spellings(name)}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from lit_hallu.objects.english.denial import DEFINITE
-from lit_hallu.objects.english.tagging import token_at
+from lit_hallu.objects.english.tagging import text_at, token_at
 from lit_hallu.objects.english.words import GRAMMAR, Token
 from lit_hallu.objects.lexicon import builtin
 from lit_hallu.objects.nouns import WORDS, kinds_of, opener_of, related, usual_name
@@ -24,12 +24,12 @@ _PREDICATE = re.compile(rf"(?:itself |(?:on|in|at|to) the \w+ )?{_IS}")
 class _Object:
     name: str
     plural: bool
-    is_content: bool  # of the thing before it, as in "a glass of water"
+    is_content: bool  # whether it fills the thing before it, as in "a glass of water"
     words: set[str] = field(default_factory=set)  # all that the text has called it, by their usual names
     kinds: set[str] = field(default_factory=set)
 
     def may_be_called(self, noun: str, plural: bool) -> bool:
-        """A wide word and a narrower word may be the same object. Two narrow ones, a man and a woman, are not."""
+        """Whether `noun` may mean this object: a wide word and a narrow one may, but not "man" and "woman"."""
         narrows = not self.is_content and all(noun in related("stands_for", each) for each in self.words)
         if narrows or related("stands_for", noun) & self.kinds:
             return True
@@ -49,18 +49,18 @@ class Referents:
         self.tokens = tokens
         self.kinds: set[str] = set()
         self._objects: list[_Object] = []  # the one named last comes first
-        self._mentions: list[tuple[int, int, _Object]] = []  # with their first and last token
+        self._mentions: list[tuple[int, int, _Object]] = []  # a mention's first and last token, and its object
 
     def _text(self, start: int, stop: int) -> str:
         return " ".join(token.word.text for token in self.tokens[start : min(stop, start + _REACH)])
 
     def _renames_previous(self, name: str, first: int) -> bool:
-        """As in "The car is a sedan" or "a shed or a barn", but not in "On the table is a cup" or "a cat or a dog"."""
+        """Whether it renames the last mention, as in "The car is a sedan" but not in "a cat or a dog"."""
         if not self._mentions:
             return False
         start, end, previous = self._mentions[-1]
         opener = opener_of(self.tokens, first)
-        article = token_at(self.tokens, opener).word.text
+        article = text_at(self.tokens, opener)
         between = self._text(end + 1, opener + (article not in ("a", "an", "another", "some")))
         is_subject = token_at(self.tokens, opener_of(self.tokens, start) - 1).tag == "MARK"
         if not (_APPOSITION.fullmatch(between) or (is_subject and _PREDICATE.fullmatch(between))):
@@ -70,7 +70,7 @@ class Referents:
 
     def find(self, name: str, first: int, last: int) -> _Object | None:
         """The earlier object that these tokens refer to, if any."""
-        noun, article = usual_name(name), token_at(self.tokens, opener_of(self.tokens, first)).word.text
+        noun, article = usual_name(name), text_at(self.tokens, opener_of(self.tokens, first))
         same = [each for each in self._objects if noun == usual_name(each.name)]
         if not same and self._renames_previous(name, first):
             return self._mentions[-1][2]

@@ -26,11 +26,13 @@ _TOKENIZERS = {"ours": tokenize, "published": published.tokenize}
 _COMMENT = re.compile(r'^[\s"]*//.*|(?:^|(?<=[\s,"]))#.*')
 
 Phrase = tuple[str, ...]
-Entry = tuple[str, str]  # a word and its class
+ListedWord = tuple[str, str]  # a word and its class
 
 
 @dataclass(frozen=True)
 class Mention:
+    """A place in a text, `text[start:end]`, that names an object."""
+
     start: int
     end: int
     word: str  # the list's entry, such as "sofa"
@@ -54,10 +56,12 @@ def builtin() -> "Lexicon":
 
 
 class Lexicon:
-    """Object classes and their words, which finds where a text mentions them.
+    """A word list: object classes with their words. It finds where a text mentions them.
 
-    `classes` maps each class's name to its other words. Under `rule="ours"` a denied object, a simile or a word in
-    another sense is no mention. Under `rule="published"` every listed word counts, as in CHAIR's script.
+    Args:
+        classes: each class's other words, by its name. English plurals are added.
+        rule: under "ours", a denied object, a simile or a word in another sense is no mention. Under "published",
+            every listed word counts, as in CHAIR's script.
 
     >>> [mention.name for mention in Lexicon.read(BUILTIN).mentions("Two **Buses**, a hot-dog, and no cat")]
     ['bus', 'hot dog']
@@ -69,7 +73,7 @@ class Lexicon:
         self.classes, self.rule = {name: tuple(words) for name, words in classes.items()}, rule
         words = {word: (word, name) for name, listed in self.classes.items() for word in listed}
         words |= {name: (name, name) for name in self.classes}
-        exact: dict[Phrase, Entry | None] = dict.fromkeys(map(split_words, published.BLOCKED_PAIRS))
+        exact: dict[Phrase, ListedWord | None] = dict.fromkeys(map(split_words, published.BLOCKED_PAIRS))
         exact |= {split_words(pair): words[head] for pair, head in published.PAIR_HEADS.items() if head in words}
         exact |= {self._phrase(word): entry for word, entry in words.items()}
         # The list is inflected and the text left as it is: a stemmer would make "glas" of "glass".
@@ -88,9 +92,12 @@ class Lexicon:
 
     @classmethod
     def read(cls, path: Path, rule: str = "ours") -> "Lexicon":
-        """A class on each line: its name, then its other words, separated by commas. `#` starts a comment.
+        """Reads a word list's file.
 
-        A copy of a published list is read under the published rule.
+        Args:
+            path: a file with a class on each line: its name and its other words, with commas between. `#` starts a
+                comment.
+            rule: as for the constructor. A copy of a published list is always read under the published rule.
         """
         classes: dict[str, list[str]] = {}
         for number, written in enumerate(read_text(path).splitlines(), 1):
@@ -150,9 +157,9 @@ class Lexicon:
         names = class_names.distinct(map(class_names.plain, words))
         several = {class_names.plain(each): class_names.alternatives(each) for each in words}
         owners = [(name, word, self.name_of(word)) for name in names for word in (*reversed(several[name]), name)]
-        heirs = {name: owner for name, word, owner in owners if self._is_all_of(word, owner)}
-        claims = Counter(heirs.values())
-        sole = {name: owner for name, owner in heirs.items() if class_names.same(name, owner) or claims[owner] == 1}
+        matched = {name: owner for name, word, owner in owners if self._is_whole_class(word, owner)}
+        claims = Counter(matched.values())
+        sole = {name: owner for name, owner in matched.items() if class_names.same(name, owner) or claims[owner] == 1}
         own = class_names.own_words(words, names)
         taken = {word for words in own.values() for word in words}
         classes = {name: own.get(name, ()) for name in names}
@@ -160,7 +167,7 @@ class Lexicon:
             classes[name] += tuple(word for word in (owner, *self.classes[owner]) if word not in taken)
         return Lexicon(classes, self.rule)
 
-    def _is_all_of(self, name: str, owner: str) -> bool:
+    def _is_whole_class(self, name: str, owner: str) -> bool:
         if owner not in self.classes:
             return False
         is_kind = owner in builtin().classes and (self.rule == "published" or builtin().name_of(name) == owner)
@@ -212,7 +219,7 @@ class Lexicon:
         language = foreign_language(text)
         return None if language is None or language in self._languages else language
 
-    def _matches(self, tokens: list[Token]) -> Iterator[tuple[int, int, Entry]]:
+    def _matches(self, tokens: list[Token]) -> Iterator[tuple[int, int, ListedWord]]:
         """The first and last token of each entry, the longest first. None runs across punctuation or lines."""
         words = [token.word.text for token in tokens]
         free = 0
@@ -225,7 +232,7 @@ class Lexicon:
                         yield first, end - 1, entry
 
     def mentions(self, text: str) -> list[Mention]:
-        """Every mention of a class, from left to right."""
+        """Every mention of a class in `text`, from left to right."""
         tokens = tokenize(claiming_text(text)[0]) if self.rule == "ours" else published.tokenize(text)
         matches = list(self._matches(tokens))
         if any(word == "toilet" for _, _, (word, _) in matches):  # then a seat is the toilet's

@@ -15,7 +15,7 @@ _USUAL = {word: usual for usual, words in RELATED["synonyms"].items() for word i
 
 
 def is_thing(noun: str) -> bool:
-    """For a noun in the singular. One that no list has is taken for a thing.
+    """Whether a noun in the singular names a physical object. One that no list has is taken to.
 
     >>> [is_thing(noun) for noun in ("samovar", "elbow", "tranquility", "cushion")]
     [True, False, False, True]

@@ -8,7 +8,7 @@ from lit_hallu.objects.english.denial import denied
 from lit_hallu.objects.english.figurative import figurative
 from lit_hallu.objects.english.language import foreign_language
 from lit_hallu.objects.english.markup import claiming_text
-from lit_hallu.objects.english.tagging import OPENS_PHRASE, parse, token_at
+from lit_hallu.objects.english.tagging import OPENS_PHRASE, parse, text_at, token_at
 from lit_hallu.objects.english.words import GRAMMAR, Token, Word
 from lit_hallu.objects.lexicon import Mention
 from lit_hallu.objects.nouns import KINDS, WORDS, is_thing, opener_of
@@ -57,12 +57,10 @@ def _is_thing_here(tokens: list[Token], first: int, last: int) -> bool:
     if first < last:
         return head.singular in WORDS["compound_heads"] and is_thing(before.word.singular)
     if head.text == "couple":
-        return token_at(tokens, last + 1).word.text != "of"
+        return text_at(tokens, last + 1) != "of"
     opener = opener_of(tokens, first)
-    if head.text in WORDS["counted_once"] and token_at(tokens, opener).word.text in ("a", "an"):
-        is_part = (
-            token_at(tokens, opener - 1).word.text in ("has", "with") or token_at(tokens, last + 1).word.text == "of"
-        )
+    if head.text in WORDS["counted_once"] and text_at(tokens, opener) in ("a", "an"):
+        is_part = text_at(tokens, opener - 1) in ("has", "with") or text_at(tokens, last + 1) == "of"
         return not is_part
     return False
 
@@ -95,7 +93,7 @@ def _object_in(tokens: list[Token], first: int, last: int) -> tuple[int, int] | 
 
 
 def _is_description(tokens: list[Token], index: int, opened: bool) -> bool:
-    """For a word that can be an adjective too: "is metallic", "an orange and cream colour scheme"."""
+    """Whether a noun is an adjective here: "is metallic". `opened` says that a determiner opens its phrase."""
     before, after, later = (token_at(tokens, index + step) for step in (-1, 1, 2))
     if after.word.text == "of" and before.word.text == ",":  # ", indicative of a desert"
         return True
@@ -109,7 +107,7 @@ def _is_description(tokens: list[Token], index: int, opened: bool) -> bool:
 
 
 def _is_verb(tokens: list[Token], index: int) -> bool:
-    """For a lone word that the tagger took for a noun, though no noun phrase can start there: "is lit and stands"."""
+    """Whether a lone word that was tagged as a noun is a verb, as no noun phrase starts there: "is lit and stands"."""
     word, before, after = tokens[index].word, token_at(tokens, index - 1), token_at(tokens, index + 1)
     if word.form == "ing":  # ", drawing focus to it"
         return before.word.text == "," and after.joined and after.tag in ("NOUN", "DET")
@@ -146,15 +144,15 @@ def _is_claimed(text: str, tokens: list[Token], first: int, last: int) -> bool:
         proper = text[tokens[last].start].isupper() and token_at(tokens, first - 1).tag not in OPENS_PHRASE | {"MARK"}
         if cut_off or (proper and first == last):
             return False
-    is_counted = token_at(tokens, opener).word.text in ("a", "an")
+    is_counted = text_at(tokens, opener) in ("a", "an")
     if head.text == "light" and (not is_counted or before.word.text in WORDS["glows"]):
         return first < last and is_thing(tokens[last - 1].word.singular)
     if first == last and head.text == "glass" and token_at(tokens, opener).tag not in ("DET", "NUM"):
         return False
     if first == last and f"{before.word.text} {head.text}" in WORDS["idioms"]:
         return False
-    if head.text == "camera" and token_at(tokens, opener).word.text == "the":  # the one that took the picture
-        return token_at(tokens, opener - 1).word.text not in _TOWARDS
+    if head.text == "camera" and text_at(tokens, opener) == "the":  # the one that took the picture
+        return text_at(tokens, opener - 1) not in _TOWARDS
     return not (head.singular in WORDS["abstract_before_of"] and after.word.text == "of")
 
 
@@ -165,6 +163,9 @@ def find_objects(text: str) -> list[Mention]:
     later mentions of the same object share. Parts, scenes, materials, ideas, denied objects, similes and general
     remarks are left out. Nothing is found in another language.
 
+    Args:
+        text: a caption or any other reply, in prose, Markdown or JSON.
+
     >>> text = "Two mugs stand on a wooden coffee table in the kitchen. The table has no lamp."
     >>> [(mention.word, mention.name) for mention in find_objects(text)]
     [('mugs', 'mug'), ('coffee table', 'coffee table'), ('table', 'coffee table')]
@@ -174,7 +175,7 @@ def find_objects(text: str) -> list[Mention]:
     claiming, fields = claiming_text(text)
     tokens = parse(claiming)
     unclaimed = denied(tokens) | figurative(tokens) | asides.quoted(tokens)
-    aside = asides.remarks(tokens) | asides.headings(fields, tokens)  # these may only repeat an object
+    aside = asides.remarks(tokens) | asides.headings(fields, tokens)  # can only repeat a known object
     referents = Referents(tokens)
     for run in _noun_runs(tokens):
         bounds = _object_in(tokens, *run)

@@ -17,7 +17,7 @@ BLOCKED_PAIRS = ("train track", "home plate", "baby animal", "adult animal", "ba
 PAIR_HEADS = {"passenger jet": "jet", "passenger train": "train", "bow tie": "tie", "toilet seat": "toilet"} | {
     f"{age} {animal}": animal for age in ("baby", "adult") for animal in _ANIMALS
 }
-# CHAIR's list and Object HalBench's.
+# The digests of CHAIR's list and of Object HalBench's.
 _LIST_DIGESTS = (
     "1bdc1251aa451e26d8d9954b30d36a0a620aa08617efc55b29f09afc0f28d1bc",
     "4cbebcc92c8fcaa266c4598dcfe66fd9f0dc7cbe9f7187fa198e4f79d1a1cb03",
@@ -36,10 +36,6 @@ def tokenize(text: str) -> list[Token]:
     return tokens
 
 
-def list_digest(classes: Mapping[str, Sequence[str]]) -> str:
-    """The same for any order of the classes and of their words."""
-    return digest({name: sorted({name, *words}) for name, words in classes.items()})
-
-
 def is_published_list(classes: Mapping[str, Sequence[str]]) -> bool:
-    return list_digest(classes) in _LIST_DIGESTS
+    """Whether a word list has the classes and words of a published one, in any order."""
+    return digest({name: sorted({name, *words}) for name, words in classes.items()}) in _LIST_DIGESTS

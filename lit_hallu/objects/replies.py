@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 
 from lit_hallu.objects.english.markup import blanked
-from lit_hallu.objects.english.outline import LONGEST_NAME, Span
+from lit_hallu.objects.english.outline import LONGEST_NAME, Offsets
 
 _TAGS = r"think|thinking|thought|reasoning|analysis|(?:seed|mm):think"
 _THINKING_STARTS = (
@@ -75,7 +75,9 @@ _ANSWERS_ANYWAY = re.compile(
     r"\b(?:yes|no[,.!]|there (?:is|are)|there's|i (?:can )?see an?"
     r"|(?:image|picture|photo|it) (?:shows|depicts|features|contains))(?!\w)"
 )
-_GOES_ON = re.compile(r"\b(?:but|however),? (?!i\b|if |you |feel |please |let )")  # with more than an offer of help
+_GOES_ON = re.compile(
+    r"\b(?:but|however),? (?!i\b|if |you |feel |please |let )"
+)  # a "but" that brings more than an offer of help
 _REFUSAL_WORDS = 60  # a longer reply says something besides
 
 
@@ -90,7 +92,7 @@ def _thinking_in_words(text: str) -> tuple[int, bool]:
     return len(text), True
 
 
-def _not_answer(text: str) -> tuple[list[Span], bool]:
+def _not_answer(text: str) -> tuple[list[Offsets], bool]:
     """The spans of thinking and of wrappers, and whether the reply ends while it is thinking."""
     marks = list(_THINKING_MARK.finditer(text))
     answers = list(_ANSWER_START.finditer(text))
@@ -106,9 +108,8 @@ def _not_answer(text: str) -> tuple[list[Span], bool]:
     if answers := [each for each in answers if not any(start <= each.start() < end for start, end in spans)]:
         closing = _ANSWER_END.search(text, answers[-1].end())
         spans += [(0, answers[-1].end()), (closing.start() if closing else len(text), len(text))]
-    return [
-        (start, end) for start, end in (*spans, *(each.span() for each in _WRAPPER.finditer(text))) if start < end
-    ], False
+    spans += [wrapper.span() for wrapper in _WRAPPER.finditer(text)]
+    return [(start, end) for start, end in spans if start < end], False
 
 
 def cut_off_thinking(text: str) -> bool:
@@ -140,7 +141,7 @@ def without_thinking(text: str) -> str:
 
 
 def unfinished_thoughts(texts: Sequence[str]) -> set[str]:
-    """Those of one model's replies that are thinking which the token limit ended, although they have no mark.
+    """Those of one model's replies that have no mark of thinking, but are thinking cut off by the token limit.
 
     A reply that closes a thought which it never opened shows that the chat template opens it. A reply that was cut off
     then has neither mark, and is about as long as the others or ends in mid-sentence.
@@ -149,9 +150,8 @@ def unfinished_thoughts(texts: Sequence[str]) -> set[str]:
     {'It may be a cat, or a'}
     """
     firsts = [_THINKING_MARK.search(text) for text in texts]
-    finished = [
-        len(mark.string) for mark in firsts if mark and not mark["start"] and mark.string[: mark.start()].strip()
-    ]
+    closings = [mark for mark in firsts if mark and not mark["start"]]
+    finished = [len(mark.string) for mark in closings if mark.string[: mark.start()].strip()]
     if not finished:
         return set()
     usual = statistics.median(finished)

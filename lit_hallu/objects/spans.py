@@ -19,7 +19,7 @@ class Span:
 
 
 def forget_spans(text: str, mentions: Sequence[Mention], truth: Collection[str]) -> list[Span]:
-    """Cut at punctuation and at correctly named objects; keep where each false object first occurs.
+    """The pieces of text, between punctuation and true objects, in which each false object first occurs.
 
     >>> mentions = [Mention(2, 5, "man", "person"), Mention(14, 17, "dog", "dog")]
     >>> forget_spans("A man walks a dog, smiling.", mentions, {"person"})

@@ -2,10 +2,10 @@
 
 import re
 
-from lit_hallu.objects.english.tagging import token_at
+from lit_hallu.objects.english.tagging import text_at, token_at
 from lit_hallu.objects.english.words import Token
 
-_REACH = 60  # tokens; it keeps the work linear
+_REACH = 60  # the most tokens that one denial covers, which keeps the work linear
 DEFINITE = frozenset({"the", "this", "these", "those", "his", "her", "its", "their", "my", "your", "our"})
 _IDIOMS = frozenset({"doubt", "longer", "matter", "wonder", "less", "fewer", "shortage", "lack", "ordinary", "one"})
 _BEFORE_OF = frozenset({"absence", "lack", "devoid", "free", "empty", "void", "instead"})
@@ -30,7 +30,7 @@ def _text(tokens: list[Token], start: int, size: int = 8) -> str:
 
 
 def _phrase_end(tokens: list[Token], start: int, definite: bool) -> int:
-    """Where the noun phrase that starts here ends. "The dog" exists even where the sentence is negative."""
+    """The end of the noun phrase at `start`. Unless `definite`, "the dog" ends it: it exists in any case."""
     end, has_noun = start, False
     while end < start + _REACH:
         token, after = token_at(tokens, end), token_at(tokens, end + 1)
@@ -46,14 +46,14 @@ def _phrase_end(tokens: list[Token], start: int, definite: bool) -> int:
             has_noun = False
         elif has_noun and (token.word.text, after.word.text) == ("such", "as"):
             has_noun, end = False, end + 1
-        elif has_noun or not (token.tag in ("DET", "NUM", "ADJ", "ADV") or _describes(tokens, end)):
+        elif has_noun or not (token.tag in ("DET", "NUM", "ADJ", "ADV") or _is_modifier(tokens, end)):
             break
         end += 1
     return end
 
 
-def _describes(tokens: list[Token], index: int) -> bool:
-    """A participle before a noun, or what joins two adjectives."""
+def _is_modifier(tokens: list[Token], index: int) -> bool:
+    """Whether the token is a participle before a noun, or joins two adjectives."""
     token, after = token_at(tokens, index), token_at(tokens, index + 1)
     if token.tag == "CONJ" or token.word.text == ",":
         return token_at(tokens, index - 1).tag == "ADJ" == after.tag
@@ -61,16 +61,16 @@ def _describes(tokens: list[Token], index: int) -> bool:
 
 
 def list_end(tokens: list[Token], start: int, definite: bool = False) -> int:
-    """Where the denied list ends. Commas carry a denial on only if "or" or "and" closes the list."""
+    """The end of the list of noun phrases at `start`. Commas continue it only if "or" or "and" closes it."""
     end = position = _phrase_end(tokens, start, definite)
     items = 1
     while start < position < start + _REACH:
-        if token_at(tokens, position).word.text in ("visible", "present"):
+        if text_at(tokens, position) in ("visible", "present"):
             position += 1
-        comma = token_at(tokens, position).word.text in (",", "/")
-        link = token_at(tokens, position + comma).word.text
+        comma = text_at(tokens, position) in (",", "/")
+        link = text_at(tokens, position + comma)
         first = position + comma + (link in ("or", "nor", "and"))
-        if first == position or token_at(tokens, first).word.text in ("just", "only"):
+        if first == position or text_at(tokens, first) in ("just", "only"):
             break
         position = _phrase_end(tokens, first, definite)
         if position == first:
@@ -89,7 +89,7 @@ def list_end(tokens: list[Token], start: int, definite: bool = False) -> int:
 def _after_not(tokens: list[Token], index: int) -> range:
     """What "not" denies: "is not a cat", "do not see any dogs", "is not wearing a tie"."""
     start = index + 1
-    while token_at(tokens, start).word.text in _FILLERS and start < index + 6:
+    while text_at(tokens, start) in _FILLERS and start < index + 6:
         start += 1
     word = token_at(tokens, start).word
     if word.verb in _SEEING or (word.verb or word.text) in _HAVING:
@@ -135,20 +135,20 @@ def denied(tokens: list[Token]) -> set[int]:
         text = token.word.text
         if text in ("no", "without", "neither", "nor", "zero", "lacks", "lacking"):
             after = token_at(tokens, index + 1)
-            # "a no parking sign", "no-frills", "No a dog is there", "no more than two dogs", "not without a dog"
-            names = text == "no" and (before.tag == "DET" or after.word.text in ("a", "an", "parking", "smoking"))
+            # These deny nothing: "a no parking sign", "no-frills", "No a dog is there", "not without a dog".
+            is_name = text == "no" and (before.tag == "DET" or after.word.text in ("a", "an", "parking", "smoking"))
             idiom = after.word.text in _IDIOMS or _text(tokens, index + 1, 2) == "a doubt" or after.hyphenated
-            if not (names or idiom or before.word.text in ("not", "never")):
+            if not (is_name or idiom or before.word.text in ("not", "never")):
                 indices.update(range(index + 1, list_end(tokens, index + 1)))
         elif (text == "of" and before.word.text in _BEFORE_OF) or (text == "than" and before.word.text == "rather"):
-            if token_at(tokens, index - 2).word.text != "no":
+            if text_at(tokens, index - 2) != "no":
                 indices.update(range(index + 1, list_end(tokens, index + 1)))
         elif token.tag == "NEG" or text == "unable":
             indices.update(_after_not(tokens, index))
         elif text > "\u3400" and before.word.text + text in _CHINESE_DENIALS:
             indices.update(_chinese_scope(tokens, index + 1))
-        predicates = before.tag == "NOUN" and (token.tag in ("AUX", "MODAL", "NEG") or text == "(")
-        if predicates and _UNSEEN.match(_text(tokens, index)):
+        follows_subject = before.tag == "NOUN" and (token.tag in ("AUX", "MODAL", "NEG") or text == "(")
+        if follows_subject and _UNSEEN.match(_text(tokens, index)):
             indices.update(_subject(tokens, index))
         before = token
     return indices

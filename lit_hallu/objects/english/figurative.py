@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from lit_hallu.objects.english.denial import DEFINITE, list_end
-from lit_hallu.objects.english.tagging import token_at
+from lit_hallu.objects.english.tagging import text_at, token_at
 from lit_hallu.objects.english.words import GRAMMAR, Token
 
 _SEEMING = frozenset({"look", "seem", "appear", "resemble"})
@@ -12,20 +12,20 @@ _NO = frozenset({"no", "none", "not", "n't", "nope", "false", "nothing", "neithe
 
 
 def _is_vague(token: Token) -> bool:
-    """Whether it leaves open what the thing is, so that a likeness is a guess: "an animal that looks like a dog"."""
+    """Whether a subject is so vague that a likeness is a guess: "an animal that looks like a dog"."""
     return token.tag != "NOUN" or token.word.singular in GRAMMAR["categories"]
 
 
 def _is_guess(tokens: list[Token], verb: int) -> bool:
     subject = verb - 1
-    while token_at(tokens, subject).tag == "ADV" or token_at(tokens, subject).word.text in ("that", "which", ","):
+    while token_at(tokens, subject).tag == "ADV" or text_at(tokens, subject) in ("that", "which", ","):
         subject -= 1
     return _is_vague(token_at(tokens, subject))
 
 
 def _opens_simile(tokens: list[Token], index: int) -> bool:
     word, before = tokens[index].word, token_at(tokens, index - 1)
-    indefinite = token_at(tokens, index + 1).word.text in ("a", "an")
+    indefinite = text_at(tokens, index + 1) in ("a", "an")
     if word.verb == "resemble":
         return not _is_guess(tokens, index)
     if word.text == "like":
@@ -51,7 +51,7 @@ def _opens_purpose(tokens: list[Token], index: int) -> bool:
 
 
 def _asked_about(tokens: list[Token], mark: int) -> Iterator[int]:
-    """What the question that ends here asks about, if no answer follows or the answer is no. "The dog" exists."""
+    """The indefinite nouns of the question that ends at `mark`, if no answer follows or the answer is no."""
     answer = [token.word.text for token in tokens[mark + 1 : mark + 9]]
     answer = answer[answer.index(":") :] if ":" in answer[:4] else answer  # after "Answer:"
     words = [word for word in answer if word[0].isalnum()]
@@ -86,6 +86,6 @@ def figurative(tokens: list[Token]) -> set[int]:
             follower = token_at(tokens, end)
             # In "the street is quiet as a bus passes", a clause follows.
             is_clause = follower.tag == "AUX" or (follower.tag == "VERB" and follower.word.form in ("base", "s"))
-            if not (token.word.text == "as" and is_clause and token_at(tokens, index - 2).word.text != "as"):
+            if not (token.word.text == "as" and is_clause and text_at(tokens, index - 2) != "as"):
                 indices.update(range(index + 1, end))
     return indices

@@ -59,7 +59,7 @@ def likely_languages(words: Sequence[str]) -> set[str]:
 
 
 def unread_note(languages: Sequence[str | None], names: Sequence[object]) -> str:
-    """Names the texts that cannot be read, given the language of each, or None for one that can. "" if all can."""
+    """A note that names the texts in other languages, or "". `languages` has None for each readable text."""
     unread = [name for name, language in zip(names, languages, strict=True) if language]
     found = some(dict.fromkeys(filter(None, languages)))
     return f"{len(unread)} of {len(names)} texts are not in English ({some(unread)}; language: {found})" * bool(unread)

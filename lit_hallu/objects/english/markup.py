@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from lit_hallu.objects.english.outline import LONGEST_NAME, Field, Span, outline
+from lit_hallu.objects.english.outline import LONGEST_NAME, Field, Offsets, outline
 from lit_hallu.objects.english.tagging import parse
 from lit_hallu.objects.english.words import GRAMMAR, Token
 
@@ -18,7 +18,7 @@ _NOT_NONE = re.compile(r"0[.,]0*[1-9]|no(?:thing|ne)? (?:else|other|more)\b", re
 _PRESENCE = GRAMMAR["presence"]
 
 
-def blanked(text: str, spans: Iterable[Span], filler: str = "*") -> str:
+def blanked(text: str, spans: Iterable[Offsets], filler: str = "*") -> str:
     """The text with these spans overwritten, so that all offsets stay. An asterisk is no token, and parts words."""
     characters = list(text)
     for start, end in spans:
@@ -37,7 +37,7 @@ def _clauses(text: str) -> list[list[Token]]:
 
 
 def _content(tokens: list[Token]) -> set[str]:
-    """The words that say more than whether something is in the picture."""
+    """The words, in the singular, that say more than whether something is in the picture."""
     words = (token.word for token in tokens if not token.word.closed)
     return {word.singular or word.text for word in words if word.text not in _PRESENCE | _NEGATIVE}
 
@@ -70,26 +70,25 @@ def _lists_absent(label: str) -> bool:
 
 
 def _is_name(value: str) -> bool:
-    """Whether it only names things, and is no statement of its own."""
+    """Whether a value only names things, and is no statement of its own."""
     tokens = _clauses(value)[0]
     return not any(token.tag in ("AUX", "MODAL") or (token.tag, token.word.form) == ("VERB", "s") for token in tokens)
 
 
 def _is_denied(node: Field) -> bool:
-    """By its value, by the only thing under it, or by a field such as `"present": false`."""
+    """Whether a field is denied: by its value, by the first thing under it, or by one like `"present": false`."""
     first = node.children[0] if node.children else Field()
     value = node.value or ("" if first.label or first.children else first.value)
     flags = (each for each in node.children if each.label and not _content(_clauses(each.label)[0]))
-    is_statement = not _is_name(node.label) and not re.match(
-        "(?i)is|are|has|contains", node.label
-    )  # unlike "Is there a dog: no"
+    is_question = re.match("(?i)is|are|has|contains", node.label)  # as in "Is there a dog: no"
+    is_statement = not is_question and not _is_name(node.label)
     return bool(node.label and not is_statement and says_none(value, node.label)) or any(
         {token.word.text for token in _clauses(each.label)[0]} & _PRESENCE and says_none(each.value) for each in flags
     )
 
 
-def _unclaimed(node: Field, absent: bool = False) -> Iterator[Span]:
-    """`absent` says that the field stands under a label such as "Not present"."""
+def _unclaimed(node: Field, absent: bool = False) -> Iterator[Offsets]:
+    """The spans of a field that claim nothing. `absent` says that it stands under a label like "Not present"."""
     denied = _is_denied(node)
     coordinates = node.children and all(re.fullmatch(r"[\d.]+", each.value) for each in node.children)
     if absent or denied or (coordinates and not node.children[0].label):

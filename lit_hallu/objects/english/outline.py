@@ -13,7 +13,7 @@ from typing import Any
 from markdown_it import MarkdownIt
 from pydantic_core import from_json
 
-Span = tuple[int, int]
+Offsets = tuple[int, int]  # where a piece of text starts and ends
 
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["code", "inline", "reference"])
 _MAY_HAVE_FIELDS = re.compile(r"[:|#=]|\*\*|__|\s[-\u2013]\s|\u2014|---|\n\s*(?:[-*+]|\d+\.) ")
@@ -29,12 +29,12 @@ _BELOW_HEADINGS = 10  # the depth of a paragraph, which is deeper than that of a
 
 @dataclass
 class Field:
-    """`label` and `value` are text, and the spans say where they stand. Either may be empty."""
+    """A label with its value and the fields under it. The spans say where the two stand. Either may be empty."""
 
     label: str = ""
-    label_span: Span = (0, 0)
+    label_span: Offsets = (0, 0)
     value: str = ""
-    value_span: Span = (0, 0)
+    value_span: Offsets = (0, 0)
     children: list["Field"] = field(default_factory=list)
     depth: int = 0  # the same for the items of one list, and for headings of one level
 
@@ -44,14 +44,14 @@ class Field:
             yield from child.walk()
 
 
-def _field(text: str, label: Span = (0, 0), value: Span = (0, 0)) -> Field:
+def _field(text: str, label: Offsets = (0, 0), value: Offsets = (0, 0)) -> Field:
     return Field(text[slice(*label)].strip(" \t*_"), label, text[slice(*value)].strip(" \t*_"), value)
 
 
 def _json_field(content: Any, literals: Iterator[re.Match[str]], key: str | None = None) -> Field:
-    """The parser gives no offsets, so each string is looked up among the text's string `literals`, in order."""
+    """Parsed JSON as a field. For its offsets, each string is looked up among the text's `literals`, in order."""
 
-    def span_of(string: str) -> Span:
+    def span_of(string: str) -> Offsets:
         return next((each.span() for each in literals if json.loads(each[0], strict=False) == string), (0, 0))
 
     node = Field() if key is None else Field(key, span_of(key))
@@ -66,7 +66,7 @@ def _json_field(content: Any, literals: Iterator[re.Match[str]], key: str | None
     return node
 
 
-def json_fields(text: str) -> Iterator[tuple[Field, Span]]:
+def json_fields(text: str) -> Iterator[tuple[Field, Offsets]]:
     """Each JSON object or array, also one that the token limit cut off, with its span up to its last string."""
     position = 0
     while start := _JSON_START.search(text, position):
@@ -96,7 +96,7 @@ def _line_fields(text: str, start: int, end: int) -> Iterator[Field]:
 
 
 def _row(header: list[Field], cells: list[Field]) -> Field:
-    """The first cell labels the row. With two columns the other is its value, and with more each has its header."""
+    """A table's row as a field, labelled by its first cell. A second cell is its value, and more are its children."""
     first, *others = cells
     if len(others) == 1:
         return Field(first.value, first.value_span, others[0].value, others[0].value_span)
@@ -159,12 +159,8 @@ def outline(text: str) -> Field:
             parents.pop()
         parent = parents[-1][1]
         if not parent.label and len(parent.value.split()) <= LONGEST_NAME:  # "Dog", with a list under it
-            parent.label, parent.label_span, parent.value, parent.value_span = (
-                parent.value,
-                parent.value_span,
-                "",
-                (0, 0),
-            )
+            parent.label, parent.label_span = parent.value, parent.value_span
+            parent.value, parent.value_span = "", (0, 0)
         node.depth = depth
         parent.children.append(node)
         parents.append((depth, node))

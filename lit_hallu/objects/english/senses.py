@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from lit_hallu.objects.english.tagging import OPENS_PHRASE, token_at
+from lit_hallu.objects.english.tagging import OPENS_PHRASE, text_at, token_at
 from lit_hallu.objects.english.words import GRAMMAR, Token
 
 # "A passenger seat" shows no person, and "a ski area" no skis.
@@ -17,8 +17,8 @@ _SEATED = frozenset({"bicycle", "bike", "motorcycle", "scooter", "toilet", "car"
 def _modifies(tokens: list[Token], first: int, last: int, listed: Collection[int]) -> bool:
     """Whether the word only describes a noun after it: "telephone pole", "orange beak"."""
     word, after = tokens[last].word, token_at(tokens, last + 1)
-    if after.tag == "POSS" and token_at(tokens, last + 2).word.text == "eye":  # "a bird's-eye view"
-        return tokens[last + 2].hyphenated or token_at(tokens, last + 3).word.text == "view"
+    if after.tag == "POSS" and text_at(tokens, last + 2) == "eye":  # "a bird's-eye view"
+        return tokens[last + 2].hyphenated or text_at(tokens, last + 3) == "view"
     if not after.joined:
         return False
     if after.hyphenated and after.word.text in GRAMMAR["unclaiming_suffixes"]:
@@ -39,14 +39,14 @@ def _modifies(tokens: list[Token], first: int, last: int, listed: Collection[int
     if head in listed:  # "a dog bed" is one thing, but "laptop mouse keyboard" a list without its commas
         in_list = first - 1 in listed and tokens[first].joined
         in_list |= head + 1 in listed and tokens[head + 1].joined
-        in_list |= token_at(tokens, head + 1).word.text == "and" and head + 2 in listed
+        in_list |= text_at(tokens, head + 1) == "and" and head + 2 in listed
         is_phrase = token_at(tokens, first - 1).tag in OPENS_PHRASE or tokens[head].word.plural
         return word.text in _NEVER_IMPLIED or (is_phrase and not in_list)
     return True
 
 
 def _has_other_sense(tokens: list[Token], index: int) -> bool:
-    """Whether its neighbours make it another thing: "DVD player", "a bed of rice", "the bicycle's seat"."""
+    """Whether a word's neighbours make it another thing: "DVD player", "a bed of rice", "the bicycle's seat"."""
     token, before, after = tokens[index], token_at(tokens, index - 1), token_at(tokens, index + 1)
     noun = token.word.singular
     if token.joined and before.word.text in GRAMMAR["other_senses"].get(noun, ()):
@@ -66,10 +66,10 @@ def _has_other_sense(tokens: list[Token], index: int) -> bool:
 
 
 def names_object(tokens: list[Token], first: int, last: int, listed: Collection[int]) -> bool:
-    """For the entry at these tagged tokens. `listed` holds the indices of the tokens of all entries."""
+    """Whether the word list's entry at these tokens names an object. `listed` has the tokens of all entries."""
     token = tokens[last]
     if first == last:
-        # A word that is no noun at all was listed for what it is.
+        # A listed word that cannot be a noun, such as a verb, counts whatever its tag.
         acts = token.tag == "VERB" and token.word.form in ("base", "s")
         describes = token.tag == "ADJ" and token.word.text in GRAMMAR["adjective_nouns"]
         if token.word.singular and (acts or describes or _has_other_sense(tokens, last)):

@@ -53,7 +53,7 @@ def _is_verb_after_noun(word: Word, before: Token, after: Token, clause: _Clause
 
 
 def _is_verb(word: Word, earlier: Token, before: Token, after: Token, clause: _Clause) -> bool:
-    """For a word that is a noun, and also a verb's base or third person."""
+    """Whether a word that can be a noun, or a verb in its base form or third person, is a verb here."""
     if before.tag in OPENS_PHRASE:
         return before.word.text in ("this", "both", "all", "each", "one") and word.verb in GRAMMAR["verbs"]
     if before.tag == "NOUN":
@@ -71,7 +71,7 @@ def _is_verb(word: Word, earlier: Token, before: Token, after: Token, clause: _C
     return before.tag == "AUX" and word.form == "base" and word.verb in GRAMMAR["verbs"] | {"set"}
 
 
-def _participle(word: Word, before: Token, after: Token) -> str:
+def _participle_tag(word: Word, before: Token, after: Token) -> str:
     if word.text in GRAMMAR["participle_nouns"]:
         acts = before.tag in ("NOUN", "AUX", "PRON") and after.word.closed == "DET"
         return "VERB" if acts or before.tag in ("AUX", "PRON") else "NOUN"
@@ -79,7 +79,7 @@ def _participle(word: Word, before: Token, after: Token) -> str:
 
 
 def _is_adjective(word: Word, earlier: Token, before: Token, after: Token, later: Token) -> bool:
-    """For a word that is both a noun and an adjective."""
+    """Whether a word that can be a noun or an adjective is an adjective here."""
     if word.text not in GRAMMAR["adjective_nouns"]:
         return word.adjective and before.tag in ("AUX", "ADV")
     if word.text in GRAMMAR["colours"]:
@@ -98,7 +98,7 @@ def _is_adjective(word: Word, earlier: Token, before: Token, after: Token, later
     return _is_nominal(after) and after.word.adjective and not after.word.form and _is_nominal(later)
 
 
-def _function_word(word: Word, before: Token, after: Token) -> str:
+def _function_word_tag(word: Word, before: Token, after: Token) -> str:
     if word.text == "'s" and before.tag in ("PRON", "LINK"):
         return "AUX"
     if word.text == "can" and before.tag in OPENS_PHRASE | {"NOUN"}:
@@ -120,7 +120,7 @@ def _has_plural_verb(following: list[Token]) -> bool:
     return False
 
 
-def _advance(clause: _Clause, token: Token, before: Token) -> _Clause:
+def _clause_after(clause: _Clause, token: Token, before: Token) -> _Clause:
     word = token.word
     if token.tag == "LINK" or (token.tag == "MARK" and word.text not in ",'\""):
         return _Clause()
@@ -153,9 +153,9 @@ def tagged(tokens: list[Token]) -> list[Token]:
         if word.form == "s" and before.tag == "NOUN" and clause.is_subject:
             clause.plural_verb_follows = _has_plural_verb(tokens[index : index + 10])
         if word.closed:
-            token.tag = _function_word(word, before, after)
+            token.tag = _function_word_tag(word, before, after)
         elif word.form in ("ing", "ed"):
-            token.tag = _participle(word, before, after)
+            token.tag = _participle_tag(word, before, after)
         elif word.form and (not word.singular or _is_verb(word, earlier, before, after, clause)):
             describes = word.adjective and before.tag not in ("NOUN", "PRON", "MODAL")
             token.tag = "ADJ" if describes else "NOUN" if before.word.text in ("a", "an", "the") else "VERB"
@@ -163,12 +163,13 @@ def tagged(tokens: list[Token]) -> list[Token]:
             token.tag = "ADJ" if word.adjective else "ADV"
         else:
             token.tag = "ADJ" if not word.plural and _is_adjective(word, earlier, before, after, later) else "NOUN"
-        clause = _advance(clause, token, before)
+        clause = _clause_after(clause, token, before)
     return tokens
 
 
 def parse(text: str) -> list[Token]:
-    """
+    """A text's tokens, with their parts of speech.
+
     >>> [token.tag for token in parse("A bus stops at the bus stop")]
     ['DET', 'NOUN', 'VERB', 'PREP', 'DET', 'NOUN', 'NOUN']
     """
@@ -176,4 +177,9 @@ def parse(text: str) -> list[Token]:
 
 
 def token_at(tokens: list[Token], index: int) -> Token:
+    """The token at `index`, or an empty mark beyond either end of the text."""
     return tokens[index] if 0 <= index < len(tokens) else EDGE
+
+
+def text_at(tokens: list[Token], index: int) -> str:
+    return token_at(tokens, index).word.text

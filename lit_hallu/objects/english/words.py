@@ -53,11 +53,11 @@ class Word:
     text: str  # lower case
     closed: str | None = None  # the tag of a function word or a mark
     known: bool = False  # whether the dictionary has it
-    singular: str = ""  # "" if it is no noun
+    singular: str = ""  # its singular as a noun; "" if it is no noun
     plural: bool = False
     adjective: bool = False
     adverb: bool = False
-    verb: str = ""  # its lemma
+    verb: str = ""  # its lemma as a verb; "" if it is no verb
     form: str = ""  # of the verb: base, s, ing or ed
 
 
@@ -67,11 +67,11 @@ class Token:
     end: int
     word: Word
     joined: bool = False  # whether only spaces, a hyphen or an underscore part it from the word before
-    hyphenated: bool = False  # to the word before
+    hyphenated: bool = False  # whether a hyphen ties it to the word before
     tag: str = "MARK"
 
 
-EDGE = Token(0, 0, Word("", "MARK"))
+EDGE = Token(0, 0, Word("", "MARK"))  # stands for what lies before the first token and after the last
 
 
 def normalized(phrase: str) -> str:
@@ -136,6 +136,6 @@ def tokenize(text: str) -> list[Token]:
 
 @lru_cache(maxsize=100_000)
 def plurals(word: str) -> tuple[str, ...]:
-    """The dictionary's plurals and the regular one: people write "broccolis"."""
+    """A noun's plurals: the dictionary's, and the regular one too, since people write "broccolis"."""
     forms = (inflect(word, "NOUN") for inflect in (getAllInflections, getAllInflectionsOOV))
     return tuple(plural for form in forms for plural in form.get("NNS", ()))
