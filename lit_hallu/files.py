@@ -19,10 +19,14 @@ from platformdirs import user_cache_path
 from lit_hallu.errors import UserError, writing
 from lit_hallu.spreadsheets import read_delimited, read_parquet, read_workbook
 
-MAX_TEXT_BYTES = 4 * 10**9  # COCO train2017's instances file has half a gigabyte
+Record = dict[str, Any]  # a JSON object, or a row of a table
+
+_MAX_TEXT_GB = 4  # COCO train2017's instances file has half a gigabyte
 SCRATCH_PATTERN = ".lit_hallu-*.part"  # what a killed write leaves behind
 _DATA_LANGUAGE = re.compile(r"\w*json\w*|[ct]sv|te?xt|plain\w*|markdown|md|", re.IGNORECASE)
 _FENCE_LINE = re.compile(r"^[ \t>]*(```|~~~)", re.MULTILINE)  # no line of JSON starts like this
+# Prose without braces, then JSON objects that start a line or follow a colon, then such prose again.
+_JSON_IN_PROSE = re.compile(r'([^{}]*?[\n:])[ \t]*((?:\[\s*)?\{\s*"\w.*\}(?:\s*\])?)[^{}]*', re.DOTALL)
 _NOT_SPACE = re.compile(r"\S")
 
 
@@ -43,10 +47,8 @@ def file_digest(path: Path) -> str:
 
 def read_text(path: Path) -> str:
     try:
-        if (size := path.stat().st_size) > MAX_TEXT_BYTES:
-            raise UserError(
-                f"{path} has {size / 1e9:.1f} GB, and the limit for a text file is {MAX_TEXT_BYTES // 10**9} GB."
-            )
+        if (size := path.stat().st_size / 1e9) > _MAX_TEXT_GB:
+            raise UserError(f"{path} has {size:.1f} GB, and the limit for a text file is {_MAX_TEXT_GB} GB.")
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise UserError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
@@ -54,25 +56,8 @@ def read_text(path: Path) -> str:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def read_json(path: Path, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
-    try:
-        return json.loads(read_text(path), object_hook=object_hook)
-    except json.JSONDecodeError as error:
-        raise UserError(f"{path} is not valid JSON: {error}.") from None
-    except RecursionError:
-        raise UserError(f"{path} is JSON that is nested too deeply to read.") from None
-
-
-def read_records(path: Path, wrappers: Sequence[str] = ()) -> list[dict[str, Any]]:
-    """The objects of a JSON list or of JSON Lines, whatever the file's extension.
-
-    The list may also stand in an object, under one of the keys in `wrappers`.
-    """
-    return _json_records(read_text(path), path, wrappers)
-
-
-def json_values(text: str, path: Path, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> list[Any]:
-    """The one value of a JSON text, or the many of JSON Lines."""
+def json_values(text: str, path: Path, object_hook: Callable[[Record], Any] | None = None) -> list[Any]:
+    """The one value of a JSON text, or the many of JSON Lines. `path` is named in errors."""
     decoder, values, at = json.JSONDecoder(object_hook=object_hook), [], 0
     try:
         while match := _NOT_SPACE.search(text, at):
@@ -85,7 +70,18 @@ def json_values(text: str, path: Path, object_hook: Callable[[dict[str, Any]], A
     return values
 
 
-def _json_records(text: str, path: Path, wrappers: Sequence[str]) -> list[dict[str, Any]]:
+def read_json(path: Path) -> Any:
+    if len(values := json_values(read_text(path), path)) != 1:
+        raise UserError(f"{path} is not valid JSON: it holds {len(values)} values, and not one.")
+    return values[0]
+
+
+def read_records(path: Path) -> list[Record]:
+    """The objects of a JSON list or of JSON Lines, whatever the file's extension."""
+    return _json_records(read_text(path), path, ())
+
+
+def _json_records(text: str, path: Path, wrappers: Sequence[str]) -> list[Record]:
     values = json_values(text, path)
     for at, value in enumerate(values):
         if isinstance(value, dict) and 1 in (len(values), len(value)):
@@ -97,7 +93,10 @@ def _json_records(text: str, path: Path, wrappers: Sequence[str]) -> list[dict[s
 
 
 def _data_blocks(markdown: str) -> str:
-    """The fenced blocks, or else the tables as CSV, on the lines that they had. All of the text, if it has neither."""
+    """The data in a chat's reply: its fenced blocks, or else its tables as CSV, or else the JSON amid its prose.
+
+    Each part keeps its line numbers, for errors. A text that has none of these is returned whole.
+    """
     nodes = list(SyntaxTreeNode(MarkdownIt().enable("table").disable("inline").parse(markdown)).walk())
     fences = [node for node in nodes if node.type == "fence"]
     fences = [node for node in fences if _DATA_LANGUAGE.fullmatch(node.info.strip().partition(" ")[0])] or fences
@@ -109,13 +108,16 @@ def _data_blocks(markdown: str) -> str:
             csv.writer(row := io.StringIO(), lineterminator="\n").writerow(cell[0].content for cell in node.children)
             block = row.getvalue()
         kept += "\n" * ((node.map or (0,))[0] + bool(fences) - kept.count("\n")) + block
+    if not kept and (match := _JSON_IN_PROSE.fullmatch(markdown)):
+        return "\n" * match[1].count("\n") + match[2]
     return kept or markdown
 
 
-def read_rows(path: Path, wrappers: Sequence[str] = ()) -> list[dict[str, Any]]:
+def read_rows(path: Path, wrappers: Sequence[str] = ()) -> list[Record]:
     """The rows of a JSON, JSON Lines, parquet, CSV, TSV or xlsx file. A spreadsheet's cells are text, "" where empty.
 
-    Of a reply that was copied from a chat, the code blocks or the tables are read.
+    Of a reply that was copied from a chat, only the data is read. A JSON list may stand in an object, under one of the
+    keys in `wrappers`.
     """
     suffix = path.suffix.lower()
     if read := {".xlsx": read_workbook, ".xlsm": read_workbook, ".parquet": read_parquet}.get(suffix):
@@ -133,7 +135,7 @@ def read_rows(path: Path, wrappers: Sequence[str] = ()) -> list[dict[str, Any]]:
 
 @contextmanager
 def schema_of(place: object) -> Iterator[None]:
-    """Turn a missing field or a wrong type in a user's file into a message that names the place."""
+    """Turns a missing field or a wrong type in a user's file into a message that names the place."""
     try:
         yield
     except KeyError as error:
@@ -144,7 +146,7 @@ def schema_of(place: object) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` once the block has ended well."""
+    """Yields a scratch path that takes the place of `path` once the block has ended well."""
     scratch = path.with_name(SCRATCH_PATTERN.replace("*", uuid.uuid4().hex))
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -162,25 +164,19 @@ def write_bytes(path: Path, content: bytes) -> None:
         scratch.write_bytes(content)
 
 
-def _escape_surrogates(text: str) -> str:
-    """Half an emoji has no UTF-8 form, but JSON has an escape for it."""
-    return text.encode(errors="backslashreplace").decode()
-
-
 def write_text(path: Path, text: str) -> None:
-    """A file name that is not UTF-8 is shown with escapes."""
+    """What UTF-8 cannot hold, such as half an emoji or a stray byte of a file name, is written as JSON's escape."""
     write_bytes(path, text.encode(errors="backslashreplace"))
 
 
 def write_json(path: Path, value: Any) -> None:
-    text = json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False)
-    write_bytes(path, f"{_escape_surrogates(text)}\n".encode())
+    write_text(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
 
 
-def json_line(record: dict[str, Any]) -> str:
-    return _escape_surrogates(json.dumps(record, ensure_ascii=False)) + "\n"
+def json_line(record: Record) -> str:
+    return json.dumps(record, ensure_ascii=False).encode(errors="backslashreplace").decode() + "\n"
 
 
-def write_records(path: Path, records: Iterable[dict[str, Any]]) -> None:
+def write_records(path: Path, records: Iterable[Record]) -> None:
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
         file.writelines(map(json_line, records))

@@ -27,14 +27,14 @@ def require_value(cell: object) -> None:
         )
 
 
-def _named(grid: Sequence[Sequence[str]], path: Path) -> list[dict[str, str]]:
-    """Titles above the header, empty rows and repeats of the header are passed over."""
+def _records(grid: Sequence[Sequence[str]], path: Path) -> list[dict[str, str]]:
+    """A grid's rows under the names in its header. Titles above it, empty rows and repeats of it are passed over."""
     rows = [(number, cells) for number, cells in enumerate(grid, 1) if "".join(cells).strip()]
     filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in rows]
     if len(rows) < 2:
         raise UserError(f"{path} must hold a header and at least one row.")
     usual, least = statistics.median_low(filled), min(max(filled), 2)
-    # The column of pandas' index has no name.
+    # The header is the first row that is as full as most. It may lack its first name, above pandas' index.
     start = next(at for at, size in enumerate(filled) if size >= max(usual - (not rows[at][1][0].strip()), least))
     header = [cell.strip() for cell in rows[start][1]]
     if doubled := [name for name, count in Counter(filter(None, header)).items() if count > 1]:
@@ -69,7 +69,7 @@ def read_delimited(text: str, path: Path) -> list[dict[str, str]]:
     delimiter = max(_DELIMITERS, key=lambda each: _evenness(text, each))
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
-        return _named(list(reader), path)
+        return _records(list(reader), path)
     except csv.Error as error:
         raise UserError(
             f"{path}, line {reader.line_num}, has a stray or unclosed quote ({error}). "
@@ -93,7 +93,7 @@ def read_workbook(path: Path) -> list[dict[str, str]]:
     filled = [title for title, grid in grids.items() if any(map(any, grid))]
     if len(filled) > 1:
         raise UserError(f"{path} has several sheets ({some(filled)}). Save the one to read as a file of its own.")
-    return _named(grids[filled[0]] if filled else [], path)
+    return _records(grids[filled[0]] if filled else [], path)
 
 
 def read_parquet(path: Path) -> list[dict[str, Any]]:

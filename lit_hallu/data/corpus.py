@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lit_hallu.data.photos import Photo, PhotoId, name_id, stem_of
+from lit_hallu.data.subsets import shuffled
 from lit_hallu.errors import UserError
 from lit_hallu.files import read_records, schema_of
 
@@ -35,9 +36,9 @@ class Candidate:
     """A request for a caption. If the model hallucinates on it, it becomes an unlearning sample."""
 
     prompt: str
-    reference: Conversation  # the sample's retain term
-    caption: str | None = None  # given in advance, together with
-    mask: tuple[int, ...] = ()  # a 1 for each of its tokens to forget
+    reference: Conversation  # the text to retain about the same photo
+    caption: str | None = None  # the model's caption, where a file gives it in advance
+    mask: tuple[int, ...] = ()  # a 1 for each token of that caption that is to be forgotten
     sample: tuple[int, int] | None = None  # the seed and the number of a sampled caption; None asks for the greedy one
 
 
@@ -49,6 +50,10 @@ class Corpus:
     def only(self, ids: Collection[PhotoId]) -> "Corpus":
         candidates = [candidate for candidate in self.candidates if candidate.reference.image_id in ids]
         return Corpus(candidates, [conversation for conversation in self.retain if conversation.image_id in ids])
+
+    def shuffled(self, seed: int) -> "Corpus":
+        asked = shuffled(self.candidates, lambda one: (one.reference.photo.stable_id, one.prompt), seed, "candidates")
+        return Corpus(asked, shuffled(self.retain, lambda one: (one.photo.stable_id, one.turns), seed, "retain"))
 
     @property
     def image_ids(self) -> set[PhotoId]:
@@ -79,8 +84,8 @@ def llava_turns(messages: Sequence[Mapping[str, Any]]) -> tuple[str, ...]:
     return _turns(messages, "from", "value", ("human", "gpt"))
 
 
-class _Names:
-    """A split's photos, by what a record may call them."""
+class _PhotoIndex:
+    """A split's photos, by the ids and file names under which a record may refer to them."""
 
     def __init__(self, photos: Mapping[PhotoId, Photo]) -> None:
         self._by_id, self._by_name = photos, defaultdict(list)
@@ -102,13 +107,13 @@ class _Names:
 
 
 def from_instructions(paths: Iterable[Path], photos: Mapping[PhotoId, Photo]) -> Corpus:
-    """Requests for a detailed description are the candidates, and all other records are the retain set."""
-    corpus, names = Corpus(), _Names(photos)
+    """Reads LLaVA-Instruct's files. Requests for a detailed description are candidates, and the rest is retained."""
+    corpus, index = Corpus(), _PhotoIndex(photos)
     for path in paths:
         for number, record in enumerate(read_records(path), 1):
             with schema_of(f"{path}, record {number},"):
                 turns = llava_turns(record["conversations"])
-                conversation = names.conversation(record["image"], turns)
+                conversation = index.conversation(record["image"], turns)
             if len(turns) == 2 and _ASKS_FOR_CAPTION.fullmatch(turns[0]):
                 corpus.candidates.append(Candidate(turns[0], conversation))
             else:
@@ -119,13 +124,13 @@ def from_instructions(paths: Iterable[Path], photos: Mapping[PhotoId, Photo]) ->
 
 
 def from_released(path: Path, photos: Mapping[PhotoId, Photo]) -> Corpus:
-    """Records with a 1 in their mask are unlearning samples, and the others are the retain set."""
-    corpus, names = Corpus(), _Names(photos)
+    """Reads Obliviate's released file. Records with a 1 in their mask are candidates, and the rest is retained."""
+    corpus, index = Corpus(), _PhotoIndex(photos)
     roles = ("user", "assistant")
     for number, record in enumerate(read_records(path), 1):
         with schema_of(f"{path}, record {number},"):
             name = record["images"] if isinstance(record["images"], str) else record["images"][0]
-            conversation = names.conversation(name, _turns(record["messages"], "role", "content", roles))
+            conversation = index.conversation(name, _turns(record["messages"], "role", "content", roles))
             marked = record.get("unlearning_messages")
             if marked and any(mask := tuple(map(int, marked[1]["mask"] or ()))):
                 prompt, caption = _turns(marked[:2], "role", "content", roles)

@@ -1,4 +1,4 @@
-"""POPEv2-style pairs from any split with boxes, with decoys."""
+"""Pairs like POPEv2's, built from any split with boxes: a photo, and the same with one class blacked out."""
 
 import math
 import random
@@ -14,8 +14,8 @@ from lit_hallu.data.subsets import shuffled_photos, sorted_photos
 from lit_hallu.objects.answers import question
 from lit_hallu.objects.class_names import spoken
 
-MIN_SHARE, MAX_SHARE = 0.05, 0.25
-_GRID = 17
+MIN_SHARE, MAX_SHARE = 0.05, 0.25  # of the image, which a target covers by POPEv2's rule
+_GRID = 17  # the positions, along each side of the image, at which a decoy box may lie
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def covered_share(boxes: Sequence[Box], size: tuple[int, int]) -> float:
 
 
 def _apart(one: Box, other: Box) -> bool:
-    """Painting rounds a box outwards, so apart means that no whole pixel is shared."""
+    """Whether two boxes share no pixel once they are painted, which rounds them outwards."""
     return any(
         math.ceil(a[axis] + a[axis + 2]) <= math.floor(b[axis])
         for axis in (0, 1)
@@ -70,13 +70,13 @@ def decoy_boxes(boxes: Sequence[Box], size: tuple[int, int], rng: random.Random)
 
 
 def can_be_target(photo: Photo, name: str, max_share: float = MAX_SHARE) -> bool:
-    """The paper's rule: the class covers 5% to 25% of the image."""
+    """Whether the class covers enough of the photo to be seen, and little enough to be blacked out."""
     boxes, size = photo.boxes.get(name), photo.picture.size
     return bool(boxes and size and MIN_SHARE <= covered_share(boxes, size) <= max_share)
 
 
 def pair_for(photo: Photo, target: str, seed: int) -> Pair:
-    """Every instance of the target is blacked out."""
+    """The pair in which every instance of `target` is blacked out."""
     picture, boxes = photo.picture, photo.boxes[target]
     assert picture.size is not None
     elsewhere = decoy_boxes(boxes, picture.size, random.Random(f"{seed} {photo.stable_id} {target}"))

@@ -10,7 +10,7 @@ from functools import cache, partial
 from http import HTTPStatus
 from pathlib import Path
 from threading import Event
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import httpx2
@@ -35,12 +35,16 @@ _UNREACHED_SECONDS = 5  # a host that has never answered is more likely mistyped
 _NO_CONNECTION = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 _BROKEN = (httpx2.NetworkError, httpx2.TimeoutException, httpx2.RemoteProtocolError)  # and SSL's errors
 _BUSY = (408, 429, 500, 502, 503, 504)
+_OUTAGE_ADVICE = (
+    " The same command continues from here. If this machine has no network, first run `lit-hallu download`, "
+    "with the same settings, on one that has."
+)
 _answered: set[str] = set()  # the hosts that this process has reached
 
 
 @cache
 def _client() -> httpx2.Client:
-    """Without compression, a range counts the bytes that are on disk."""
+    """The HTTP client of all downloads. It asks for no compression, so that a range counts the bytes on disk."""
     return httpx2.Client(
         follow_redirects=True,
         timeout=httpx2.Timeout(60, connect=15),
@@ -49,14 +53,14 @@ def _client() -> httpx2.Client:
     )
 
 
-def _patience(error: BaseException | None, host: str) -> float:
+def _retry_seconds(error: BaseException | None, host: str) -> float:
     """For how many seconds to try again after this error. The hub's client wraps the errors of its connections."""
     if isinstance(error, _NO_CONNECTION):
         return _OUTAGE_SECONDS if host in _answered else _UNREACHED_SECONDS
     if isinstance(error, _BROKEN) or getattr(getattr(error, "response", None), "status_code", None) in _BUSY:
         _answered.add(host)
         return _OUTAGE_SECONDS
-    return _patience(error.__cause__, host) if error else 0
+    return _retry_seconds(error.__cause__, host) if error else 0
 
 
 def patiently(name: str, fetch: Callable[[], T], host: str, cancelled: Event | None = None) -> T:
@@ -64,23 +68,17 @@ def patiently(name: str, fetch: Callable[[], T], host: str, cancelled: Event | N
     cancelled = cancelled or Event()
     failures: list[float] = []
 
-    def error_of(state: tenacity.RetryCallState) -> BaseException | None:
-        return state.outcome.exception() if state.outcome else None
-
-    def gives_up(state: tenacity.RetryCallState) -> bool:
+    def gives_up(state: Any) -> bool:
         failures.append(time.monotonic())
-        waited = max(state.idle_for, failures[-1] - failures[0])
-        return cancelled.is_set() or waited >= _patience(error_of(state), host)
-
-    def announce(state: tenacity.RetryCallState) -> None:
+        error, waited = state.outcome.exception(), max(state.idle_for, failures[-1] - failures[0])
+        if cancelled.is_set() or waited >= _retry_seconds(error, host):
+            return True
         if state.attempt_number == 6:
-            log.warning("%s: %s. Trying again for up to %d minutes.", name, error_of(state), _OUTAGE_SECONDS // 60)
+            log.warning("%s: %s. Trying again for up to %d minutes.", name, error, _OUTAGE_SECONDS // 60)
+        return False
 
-    def pause(seconds: float) -> None:
-        cancelled.wait(seconds)
-
-    waits = tenacity.wait_exponential(0.25, max=30)
-    retrying = tenacity.Retrying(sleep=pause, stop=gives_up, wait=waits, before_sleep=announce, reraise=True)
+    sleep: Any = cancelled.wait
+    retrying = tenacity.Retrying(sleep, gives_up, tenacity.wait_exponential(0.25, max=30), reraise=True)
     try:
         result = retrying(fetch)
     except UserError:
@@ -90,21 +88,18 @@ def patiently(name: str, fetch: Callable[[], T], host: str, cancelled: Event | N
             with writing(f"{name} to {hub.HF_HUB_CACHE}"):
                 raise
         cause = str(error).partition("\nFor more information")[0].rstrip(".") or type(error).__name__
-        advice = (
-            " The same command continues from here. If this machine has no network, first run `lit-hallu download`, "
-            "with the same settings, on one that has."
-        )
-        raise UserError(f"Cannot download {name}: {cause}.{advice * bool(_patience(error, host))}") from None
+        advice = _OUTAGE_ADVICE if _retry_seconds(error, host) else ""
+        raise UserError(f"Cannot download {name}: {cause}.{advice}") from None
     _answered.add(host)
     return result
 
 
-def _continue(url: str, part: Path) -> bool:
-    """Whether the file is now whole. A connection that brought new bytes before it broke is no failure."""
-    have = part.stat().st_size if part.exists() else 0
+def _fetch_rest(url: str, part: Path) -> bool:
+    """Appends to `part`, and returns whether it is whole. A connection that breaks after new bytes is no failure."""
+    offset = part.stat().st_size if part.exists() else 0
     try:
-        with _client().stream("GET", url, headers={"Range": f"bytes={have}-"} if have else {}) as response:
-            if have and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+        with _client().stream("GET", url, headers={"Range": f"bytes={offset}-"} if offset else {}) as response:
+            if offset and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
                 part.unlink()
                 return False
             response.raise_for_status()
@@ -113,14 +108,14 @@ def _continue(url: str, part: Path) -> bool:
             with writing(part), part.open(mode) as file:
                 file.writelines(response.iter_bytes())
     except _BROKEN:
-        if part.exists() and part.stat().st_size > have:
+        if part.exists() and part.stat().st_size > offset:
             return False
         raise
     return True
 
 
 def download(url: str, path: Path, sha256: str | None = None, cancelled: Event | None = None) -> Path:
-    """Unless `path` exists. Setting `cancelled` ends the wait in an outage."""
+    """Downloads `url` to `path`, unless that exists. Setting `cancelled` ends the wait in an outage."""
     if path.exists():
         return path
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -128,7 +123,7 @@ def download(url: str, path: Path, sha256: str | None = None, cancelled: Event |
     with FileLock(path.parent / ".locks" / f"{path.name}.lock"):
         if path.exists():
             return path
-        while not patiently(url, partial(_continue, url, part), urlsplit(url).netloc, cancelled):
+        while not patiently(url, partial(_fetch_rest, url, part), urlsplit(url).netloc, cancelled):
             pass
         if sha256 and file_digest(part) != sha256:
             part.unlink()
@@ -137,7 +132,7 @@ def download(url: str, path: Path, sha256: str | None = None, cancelled: Event |
 
 
 def extract(archive: Path, member: str, path: Path) -> None:
-    """We name the target, so that no name inside the archive becomes a path."""
+    """Copies one member of a zip file to `path`, so that no name inside the archive becomes a path."""
     try:
         with zipfile.ZipFile(archive) as zipped:
             write_bytes(path, zipped.read(member))
@@ -161,22 +156,18 @@ def unpacked(place: str, cache: Path) -> Path:
         if not folder.exists():
             shutil.rmtree(scratch := folder.with_suffix(".part"), ignore_errors=True)  # left by a kill
             with zipfile.ZipFile(path) as archive, writing(folder):
-                needed, free = (
-                    sum(entry.file_size for entry in archive.infolist()),
-                    shutil.disk_usage(folder.parent).free,
-                )
-                if needed > free:
-                    raise UserError(
-                        f"{place} unpacks to {needed / 1e9:.1f} GB, and {cache} has {free / 1e9:.1f} GB free."
-                    )
+                needed = sum(entry.file_size for entry in archive.infolist()) / 1e9
+                if needed > (free := shutil.disk_usage(folder.parent).free / 1e9):
+                    raise UserError(f"{place} unpacks to {needed:.1f} GB, and {cache} has {free:.1f} GB free.")
                 scratch.mkdir()
                 archive.extractall(scratch)
             scratch.rename(folder)
     return folder
 
 
-def locate(place: str, cache: Path) -> Path:
-    """A path, an http(s) URL, or hf://datasets/OWNER/NAME/FILE."""
+def locate(place: str | Path, cache: Path) -> Path:
+    """The local file for a path, an http(s) URL or hf://datasets/OWNER/NAME/FILE, downloaded if need be."""
+    place = str(place)
     if place.startswith(("http://", "https://")):
         return download(place, cache / "downloads" / digest(place)[:16] / place.rsplit("/", 1)[1])
     if not place.startswith("hf://datasets/"):
@@ -190,7 +181,7 @@ def locate(place: str, cache: Path) -> Path:
 
 
 def obtain(pictures: Iterable[Picture]) -> None:
-    """Download the pictures that are ours to download, and check them all."""
+    """Downloads the missing pictures that have a `url`, and checks them all."""
     pictures = list(pictures)
     absent = {picture.path: picture.url for picture in pictures if picture.url and not picture.path.exists()}
     if absent:

@@ -10,7 +10,6 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from pi_heif import register_heif_opener
 from PIL import ExifTags, Image, ImageOps
 
 from lit_hallu.data.folders import image_files
@@ -23,13 +22,12 @@ Box = tuple[float, float, float, float]  # left, top, width, height
 MAX_PIXELS = 256 * 10**6
 # Pillow's own limit would refuse the 200-megapixel photos of some phones.
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-register_heif_opener()
 UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError)
-_PREVIEW = 128
+_PREVIEW_SIDE = 128
 
 
 def _eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow would clip deeper greys. Floats and 32 bits state no range, so the usual one that fits is taken."""
+    """Scales deeper greys, which Pillow would clip. Floats and 32 bits get the first usual range that fits."""
     if image.mode not in ("I", "F") and not image.mode.startswith("I;16"):
         return image
     values = np.asarray(image)
@@ -55,18 +53,27 @@ def _rgb(image: Image.Image) -> Image.Image:
 
 @dataclass(frozen=True)
 class Picture:
-    """Takes a file, and what to change in it. `Picture(Path("dog.jpg")).open()` gives a PIL image."""
+    """An image file, and what to change in it. `Picture(Path("dog.jpg")).open()` gives a PIL image.
+
+    Args:
+        path: the file.
+        size: the width and height that the annotations give, which tell whether boxes follow the EXIF rotation.
+        blackout: boxes to paint black, as left, top, width and height in pixels.
+        url: where to download the file from, if it is missing.
+        crop: the part to keep, as left, top, right and bottom in the upright picture.
+        noise: a diffusion step and a seed, for noise that is added after the model's processor.
+    """
 
     path: Path
-    size: tuple[int, int] | None = None  # the width and height that the annotations give
+    size: tuple[int, int] | None = None
     blackout: tuple[Box, ...] = ()
-    url: str | None = None  # where the file comes from, if it is ours to download
-    crop: tuple[int, int, int, int] | None = None  # left, top, right, bottom, in the upright picture
-    noise: tuple[int, int] | None = None  # a diffusion step and a seed; added after the processor
+    url: str | None = None
+    crop: tuple[int, int, int, int] | None = None
+    noise: tuple[int, int] | None = None
 
     @cached_property
     def key(self) -> str:
-        """Depends on the file's bytes and the boxes, not on its name."""
+        """The picture's cache key. It depends on the file's bytes and on the changes, but not on the file's name."""
         changes = [{"crop": self.crop, "noise": self.noise}] if self.crop or self.noise else []
         return digest(file_digest(self.path), self.blackout and (self.blackout, self.size), *changes)
 
@@ -75,7 +82,7 @@ class Picture:
 
     def preview(self) -> Image.Image:
         """The unchanged picture, upright. A JPEG is decoded at a fraction of its size, which is quicker."""
-        return _rgb(ImageOps.exif_transpose(self._stored(_PREVIEW)))
+        return _rgb(ImageOps.exif_transpose(self._stored(_PREVIEW_SIDE)))
 
     def _stored(self, least_side: int | None = None) -> Image.Image:
         with Image.open(self.path) as stored:
@@ -105,23 +112,18 @@ class Picture:
 
 
 def upright_size(path: Path) -> tuple[int, int] | None:
-    """From the file's header. None if it cannot be read, which `check` reports if the picture is ever needed."""
+    """The width and height by the file's header, or None for a bad file, which `check` reports if it is needed."""
     try:
         with Image.open(path) as image:
-            # Pillow itself turns a TIFF. A PNG's own getexif would decode the whole picture.
-            turned = image.format != "TIFF" and Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (
-                5,
-                6,
-                7,
-                8,
-            )
-            return (image.height, image.width) if turned else image.size
+            orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)  # a PNG's own method decodes it
+            is_turned = orientation in (5, 6, 7, 8) and image.format != "TIFF"  # Pillow itself turns a TIFF
+            return (image.height, image.width) if is_turned else image.size
     except UNREADABLE:
         return None
 
 
 def picture_of(content: bytes, cache: Path) -> Picture:
-    """An image file's bytes, kept in the cache."""
+    """Stores an image file's bytes in the cache, and returns that picture."""
     path = cache / "images" / hashlib.sha256(content).hexdigest()
     if not path.exists():
         write_bytes(path, content)
@@ -129,7 +131,7 @@ def picture_of(content: bytes, cache: Path) -> Picture:
 
 
 def picture_of_image(image: Image.Image | str | Path | Picture, cache: Path) -> Picture:
-    """A path is checked, and a PIL image is kept in the cache as the model will see it, without loss."""
+    """A user's image as a `Picture`. A path is checked, and a PIL image is stored in the cache without loss."""
     if isinstance(image, Picture):
         return image
     if isinstance(image, str | Path):
@@ -157,7 +159,7 @@ def find_images(place: str | Path, cache: Path | None = None) -> list[Picture]:
 
 
 def check(pictures: Iterable[Picture]) -> None:
-    """Decode every file now, so that a bad one cannot end a run hours later."""
+    """Decodes every file now, so that a bad one cannot end a run hours later."""
 
     def fault(picture: Picture) -> str | None:
         try:

@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 def shuffled(items: Iterable[T], identify: Callable[[T], object], seed: int, purpose: str) -> list[T]:
-    """Each item's place comes from a hash, so a smaller subset lies inside a larger one."""
+    """The items in the order of their identities' hashes, so that a smaller subset lies inside a larger one."""
     return sorted(items, key=lambda item: digest(seed, purpose, identify(item)))
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from pycocotools import mask
 
 from lit_hallu.data.counterfactuals import build_pairs
 from lit_hallu.data.dataset import Dataset
@@ -145,6 +146,23 @@ def test_label_studios_keypoints_are_no_polygon():
     notes = {"categories": [{"id": 0, "name": "dog", "keypoints": ["nose"]}]}
     files = {"classes.txt": "dog", "notes.json": notes, "labels/a.txt": "0 .5 .5 .2 .4 0.0 0.0 0"}
     assert labels(only_split(YOLO | files)) == {"a": {"dog": ((40, 15, 20, 20),)}}
+
+
+def encoded_mask():
+    pixels = np.zeros((50, 100), np.uint8, order="F")
+    pixels[5:10, 10:30] = 1
+    encoded = mask.encode(pixels)
+    return encoded | {"counts": encoded["counts"].decode()}
+
+
+@pytest.mark.parametrize(
+    "outline",
+    [[[10, 5, 30, 5, 30, 10, 10, 10]], {"size": [50, 100], "counts": [505, *[5, 45] * 19, 5, 3540]}, encoded_mask()],
+)
+def test_a_mask_without_a_box_gets_the_box_around_it_in_silence(outline, capsys):
+    split = only_split({"result.json": coco_file([{"bbox": [], "segmentation": outline}])})
+    assert labels(split) == {0: {"dog": ((10, 5, 20, 5),)}}
+    assert capsys.readouterr().out == ""
 
 
 LABEL_STUDIO = {"contributor": "Label Studio"}
@@ -300,6 +318,7 @@ def hub_row(bbox):
         ({f"VOC{year}/Annotations/a.xml": XML.format(1) for year in (2007, 2012)}, "VOC2007, VOC2012. Give the path"),
         ({"result.json": [{"id": 1, "annotations": []}]}, "Give the file's own path"),
         ({"metadata.csv": "file_name,objects\na.jpg,dog,cat\nb.jpg,bus,car"}, "needs quotes"),
+        ({"result.json": coco_file([{"bbox": None, "segmentation": [[1, 2, 3, 4]]}])}, "image 0 has no box"),
         ({"a.xml": "<annotation>"}, r"a\.xml as XML"),
         ({"Annotations/a.xml": XML.format(1), "ImageSets/Main/val.txt": "a\nb"}, r"lacks: b\.xml"),
         ({"metadata.csv": "file_name,caption\na.jpg,A dog."}, "lacks 'objects'"),

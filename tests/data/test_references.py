@@ -66,7 +66,7 @@ def test_cocos_ids_are_found_in_any_of_its_splits(coco):
 
 def test_unused_parent_rows_are_no_classes():
     path = write("mine.json", {1: ("a.jpg", "dog"), 2: ("b.jpg", "person")}, parents=["pets", "dogs", "people", "cat"])
-    assert read_references(path, [1]).categories == ("cat", "dog", "person")
+    assert read_references(path, [1]).classes.categories == ("cat", "dog", "person")
 
 
 @pytest.mark.parametrize("name", ["map.json", "map.jsonl", "map"])

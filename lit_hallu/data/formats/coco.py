@@ -1,68 +1,40 @@
 """COCO's JSON, as COCO (also its panoptic files), LVIS, Roboflow, CVAT and Label Studio write it."""
 
-import math
+import io
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from lemminflect import getAllLemmas
+from pycocotools import mask
+from pycocotools.coco import COCO
 
 from lit_hallu.data.download import download, extract
-from lit_hallu.data.photos import (
-    SPLIT_NAME,
-    Photo,
-    PhotoId,
-    Split,
-    Splits,
-    by_category,
-    class_name,
-    name_id,
-    photo_id,
-    tidied,
-    turned,
-)
+from lit_hallu.data.formats.assembly import Label, LabelledImage, class_name, finite_box, make_split, upright_box
+from lit_hallu.data.photos import SPLIT_NAME, PhotoId, Split, Splits, name_id, photo_id
 from lit_hallu.data.pictures import Box, Picture, upright_size
 from lit_hallu.errors import UserError, some
-from lit_hallu.files import json_values, read_json, read_text, schema_of
+from lit_hallu.files import Record, json_values, read_json, read_text, schema_of
 
 _PREFIX = re.compile(r"^(instances_|panoptic_|lvis_v[\d.]+_)")
 _ROBOFLOW, _LABEL_STUDIO = "_annotations.coco.json", "result.json"
-_PATTERNS = (
-    "annotations/instances_*.json",
-    "instances_*.json",
-    "annotations/lvis_v*.json",
-    "lvis_v*.json",
-    "annotations/panoptic_*.json",
-    "panoptic_*.json",
-    _ROBOFLOW,
-    f"*/{_ROBOFLOW}",
-    _LABEL_STUDIO,
-    f"*/{_LABEL_STUDIO}",
-)
-Entry = dict[str, Any]
+# Where a data set's folder keeps its files, in order of preference.
+_PATTERNS = [f"{inner}{name}*.json" for name in ("instances_", "lvis_v", "panoptic_") for inner in ("annotations/", "")]
+_PATTERNS += [_ROBOFLOW, f"*/{_ROBOFLOW}", _LABEL_STUDIO, f"*/{_LABEL_STUDIO}"]
+_MAX_COORDINATE = 10**6  # pycocotools allocates memory for each pixel of an outline
 
 
-def image_id(value: object) -> int:
-    """The number in a benchmark's own files, whose images are COCO's. A user's photos join by their names.
-
-    >>> [image_id(value) for value in (139, "139", "/coco/val2014/COCO_val2014_000000000139.jpg")]
-    [139, 139, 139]
-    """
-    match = re.search(r"(\d+)(?:\.[A-Za-z]\w*|\.0)?$", str(value).strip())
-    if not match:
-        raise ValueError(f"{value!r} is neither an image id nor a COCO file name")
-    return int(match[1])
-
-
-def download_annotations(root: Path, split: str, url: str) -> None:
-    for kind in ("instances", "captions"):
-        member = f"annotations/{kind}_{split}.json"
+def download_annotations(root: Path, split: str, url: str) -> Path:
+    """Downloads a split's instances and captions into `root`, and returns the file of the instances."""
+    archive = f"annotations/annotations_trainval{split[-4:]}.zip"
+    for member in (f"annotations/captions_{split}.json", f"annotations/instances_{split}.json"):
         if not (root / member).exists():
-            archive = f"annotations/annotations_trainval{split[-4:]}.zip"
             extract(download(f"{url}/{archive}", root / archive), member, root / member)
+    return root / member
 
 
 def split_name(path: Path) -> str:
@@ -70,7 +42,7 @@ def split_name(path: Path) -> str:
 
 
 def find_splits(root: Path) -> Splits:
-    """The smallest first."""
+    """The splits of a folder, the smallest first, so that a search for an image may not need the large ones."""
     for pattern in _PATTERNS:
         if paths := [path for path in root.glob(pattern) if "image_info" not in path.name]:
             paths.sort(key=lambda path: (path.stat().st_size, path))
@@ -79,23 +51,50 @@ def find_splits(root: Path) -> Splits:
     return {path.stem: partial(read_file, path) for path in sorted(paths)}
 
 
-def _without_outline(entry: Entry) -> Entry:
-    if entry.pop("segmentation", None):  # most of a file's size, and we use boxes
+def _without_mask(entry: Record) -> Record:
+    """Masks are most of a file's size, so one that has a box is dropped while the file is being parsed."""
+    if entry.get("segmentation") and entry.get("bbox"):
         entry["segmentation"] = True
     return entry
 
 
 def load(path: Path) -> Any:
-    """A JSON file's value, or a list of those of its lines."""
+    """A JSON file's value, or the list of its lines' values."""
     if path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz"):
         raise UserError(f"{path} is an archive. Unpack it, and give the path of its folder.")
-    values = json_values(read_text(path), path, _without_outline)
+    values = json_values(read_text(path), path, _without_mask)
     return values[0] if len(values) == 1 else values
 
 
-def _captions(path: Path, split: str) -> dict[PhotoId, list[str]]:
+def _index(content: Record, path: Path) -> Any:
+    """The file's content in pycocotools' index, with a panoptic file's segments as annotations, and checked ids."""
+    annotations: list[Record] = []
+    for annotation in content["annotations"]:
+        for entry in annotation.get("segments_info", [annotation]):
+            ids = {"image_id": photo_id(annotation["image_id"]), "category_id": photo_id(entry["category_id"])}
+            annotations.append({**entry, **ids, "id": len(annotations)})  # exports omit or repeat an annotation's id
+    images = [image | {"id": photo_id(image["id"]), "written_id": image["id"]} for image in content["images"]]
+    categories = [row | {"id": photo_id(row["id"]), "name": class_name(row["name"])} for row in content["categories"]]
+    coco: Any = COCO()
+    coco.dataset = {"images": images, "annotations": annotations, "categories": categories}
+    with redirect_stdout(io.StringIO()):
+        coco.createIndex()
+    if not images:
+        raise UserError(f"{path} lists no images.")
+    if doubled := [key for key, count in Counter(image["id"] for image in images).items() if count > 1]:
+        raise UserError(f"{path} lists these image ids more than once: {some(doubled)}.")
+    if nameless := [each["id"] for each in categories if not each["name"]]:
+        raise UserError(f"{path} gives no name to the categories {some(nameless)}.")
+    if unknown := coco.catToImgs.keys() - coco.cats.keys():
+        raise UserError(f"{path} uses category ids that it does not list: {some(map(repr, unknown))}.")
+    if annotations and coco.imgToAnns.keys().isdisjoint(coco.imgs):
+        raise UserError(f"{path} annotates only image ids that it does not list: {some(coco.imgToAnns)}.")
+    return coco
+
+
+def _captions(path: Path) -> dict[PhotoId, list[str]]:
     captions: dict[PhotoId, list[str]] = defaultdict(list)
-    file = path.with_name(f"captions_{split}.json")
+    file = path.with_name(f"captions_{split_name(path)}.json")
     if file.exists() and file != path:
         with schema_of(file):
             for entry in read_json(file)["annotations"]:
@@ -104,30 +103,29 @@ def _captions(path: Path, split: str) -> dict[PhotoId, list[str]]:
     return captions
 
 
-def _file_name(image: Entry) -> str:
-    """LVIS gives only an address, which ends in COCO's split and the name."""
+def _file_name(image: Record) -> str:
+    """LVIS gives only an address, which ends in COCO's split and the file's name."""
     if "file_name" not in image and "coco_url" in image:
         return "/".join(image["coco_url"].split("/")[-2:])
     return image["file_name"].replace("\\", "/")
 
 
-def _placing(root: Path, split: str, names: Sequence[str]) -> tuple[Callable[[str], Path], bool]:
-    """Where the images lie, judged by a few of them; and whether that is COCO's own layout."""
+def _find_images(root: Path, split: str, names: Sequence[str]) -> tuple[Callable[[str], Path], bool]:
+    """A function from a file's name to its path, judged by a sample; and whether the layout is COCO's own."""
     folders = [root / split, root / "images" / split, root / "images", root, root / "data"]
     sample = names[:: max(len(names) // 20, 1)]
     for folder in folders:
         if any((folder / name).is_file() for name in sample):
             return folder.joinpath, folder == folders[0]
-    are_unique = len({Path(name).name for name in names}) == len(set(names))
     for folder in folders:  # Label Studio may write the path that the file had on its server
-        if are_unique and any((folder / Path(name).name).is_file() for name in sample):
+        is_here = any((folder / Path(name).name).is_file() for name in sample)
+        if is_here and len({Path(name).name for name in names}) == len(set(names)):
             return lambda name: folder / Path(name).name, False  # noqa: B023
     return folders[0].joinpath, True
 
 
-def _classes(categories: Sequence[Entry], used: Collection[str]) -> tuple[str, ...]:
-    """Without the unused rows that only head others: Roboflow adds one, such as `dogs` above `dog`."""
-    names = [class_name(category["name"]) for category in categories]
+def _classes(categories: Collection[Record], used: Collection[str]) -> list[str]:
+    """The categories' names, without unused ones that only head others: Roboflow adds `dogs` above `dog`."""
     parents = {str(each.get("supercategory")) for each in categories if each.get("supercategory") != each["name"]}
     lowered = {name.lower() for name in used}
 
@@ -135,106 +133,83 @@ def _classes(categories: Sequence[Entry], used: Collection[str]) -> tuple[str, .
         singulars = {*getAllLemmas(name.lower(), "NOUN").get("NOUN", ()), {"people": "person"}.get(name.lower())}
         return name in parents or bool((singulars - {name.lower()}) & lowered)
 
-    return tuple(dict.fromkeys(name for name in names if name in used or not is_parent(name)))
+    return [each["name"] for each in categories if each["name"] in used or not is_parent(each["name"])]
 
 
-def _labels(content: Entry, categories: dict[PhotoId, str], path: Path) -> dict[PhotoId, list[tuple[str, Box]]]:
-    labels: dict[PhotoId, list[tuple[str, Box]]] = defaultdict(list)
-    entries = [  # a panoptic annotation holds all of an image's objects
-        {"image_id": annotation["image_id"], **entry}
-        for annotation in content["annotations"]
-        for entry in annotation.get("segments_info", [annotation])
-    ]
-    if unknown := {photo_id(entry["category_id"]) for entry in entries} - categories.keys():
-        raise UserError(f"{path} uses category ids that it does not list: {some(map(repr, unknown))}.")
-    for entry in entries:
-        x, y, width, height = map(float, entry["bbox"])
-        if not math.isfinite(x + y + width + height):
-            raise ValueError(f"image {entry['image_id']} has the box {entry['bbox']}")
-        attributes = entry.get("attributes")
-        # An outline's box already takes in all of it.
-        angle = attributes.get("rotation") if isinstance(attributes, dict) and not entry.get("segmentation") else None
-        box = turned((x, y, width, height), angle)
-        labels[photo_id(entry["image_id"])].append((categories[photo_id(entry["category_id"])], box))
-    return labels
+def _box(coco: Any, annotation: Record) -> Box:
+    """An annotation's own box, or else the box around its mask, which is polygons or a run-length encoding."""
+    owner, outline = f"image {annotation['image_id']}", annotation.get("segmentation")
+    if outline and not annotation.get("bbox"):
+        for polygon in outline if isinstance(outline, list) else ():
+            if len(polygon) < 6 or not all(abs(value) < _MAX_COORDINATE for value in polygon):
+                raise ValueError(f"{owner} has no box, and a polygon that is not three or more points in pixels")
+        return finite_box(mask.toBbox(coco.annToRLE(annotation)))
+    box, attributes = finite_box(annotation["bbox"], owner), annotation.get("attributes")
+    is_rectangle = isinstance(attributes, dict) and not outline  # a mask's box already takes in all of it
+    return upright_box(box, attributes.get("rotation")) if is_rectangle else box
 
 
-def _mend_label_studio(content: Entry, place: Callable[[str], Path]) -> tuple[Entry, tuple[str, ...]]:
-    """The content with each file once and in its upright frame, and notes.
+def _labels(coco: Any, image: Record) -> list[Label]:
+    labels = [(coco.cats[each["category_id"]]["name"], _box(coco, each)) for each in coco.imgToAnns[image["id"]]]
+    # LVIS: some instances of these have no box, so blacking out the others would not remove the class.
+    unlocated = [coco.cats[photo_id(each)]["name"] for each in image.get("not_exhaustive_category_ids", ())]
+    return [(name, None if name in unlocated else box) for name, box in labels] + [(name, None) for name in unlocated]
+
+
+def _mend_label_studio(coco: Any, path_of: Callable[[str], Path]) -> list[str]:
+    """Leaves each file in the index once, and in its upright frame. Returns notes.
 
     Label Studio lists a file again for each annotation, the newest first. It gives the size before the EXIF rotation,
     and scales polygons by that size, but rectangles by the upright one.
     """
-    images: dict[str, Entry] = {}
-    scales = {}
-    for image in content["images"]:
-        if (name := _file_name(image)) not in images:
-            images[name], width, height = image, image["width"], image["height"]
-            if upright_size(place(name)) == (height, width):
-                images[name] = image | {"width": height, "height": width}
-                scales[image["id"]] = (height / width, width / height) * 2
-    annotations = [
-        entry
-        | {"bbox": [round(value * by, 2) for value, by in zip(entry["bbox"], scales[entry["image_id"]], strict=True)]}
-        if entry.get("segmentation") and entry["image_id"] in scales
-        else entry
-        for entry in content["annotations"]
-    ]
-    doubled = [Path(name).name for name, count in Counter(map(_file_name, content["images"])).items() if count > 1]
+    counts: Counter[str] = Counter()
+    for image in list(coco.imgs.values()):
+        counts[name := _file_name(image)] += 1
+        width, height = image["width"], image["height"]
+        if counts[name] > 1:
+            del coco.imgs[image["id"]]
+        elif upright_size(path_of(name)) == (height, width):
+            image["width"], image["height"] = height, width
+            for polygon in (each for each in coco.imgToAnns[image["id"]] if each.get("segmentation")):
+                scaled = zip(polygon["bbox"], (height / width, width / height) * 2, strict=True)
+                polygon["bbox"] = [round(value * scale, 2) for value, scale in scaled]
+    doubled = [Path(name).name for name, count in counts.items() if count > 1]
     note = f"{len(doubled)} image(s) were annotated more than once, and the newest is used: {some(doubled, 3)}."
-    return content | {"images": list(images.values()), "annotations": annotations}, (note,) if doubled else ()
+    return [note] if doubled else []
 
 
 def read_file(path: Path, url: str | None = None, content: Any = None) -> Split:
-    """One annotations file, or its `content` if that has been loaded. With `url`, pictures can be downloaded."""
-    content, split = content or load(path), split_name(path)
+    """Reads one annotations file, or its `content` if that has been loaded. With `url`, pictures can be downloaded."""
+    content, split, captions = content or load(path), split_name(path), _captions(path)
     root = path.parent.parent if path.parent.name == "annotations" else path.parent
-    captions, photos = _captions(path, split), {}
     if not isinstance(content, dict):
         raise UserError(f"{path} is not in COCO's format. Give the file's own path, and not its folder's.")
-    notes: tuple[str, ...] = ()
     with schema_of(path):
-        place, own_layout = _placing(root, split, [_file_name(image) for image in content["images"]])
-        if isinstance(info := content.get("info"), dict) and info.get("contributor") == "Label Studio":
-            content, notes = _mend_label_studio(content, place)
-        images = {photo_id(image["id"]): image for image in content["images"]}
-        if len(images) < len(content["images"]):
-            counts = Counter(photo_id(image["id"]) for image in content["images"])
-            raise UserError(f"{path} lists these image ids more than once: {some(n for n in counts if counts[n] > 1)}.")
-        if not images:
-            raise UserError(f"{path} lists no images.")
-        categories = {photo_id(category["id"]): class_name(category["name"]) for category in content["categories"]}
-        if nameless := [number for number, name in categories.items() if not name]:
-            raise UserError(f"{path} gives no name to the categories {some(nameless)}.")
-        labels = _labels(content, categories, path)
-        if labels and not labels.keys() & images.keys():
-            raise UserError(f"{path} annotates only image ids that it does not list: {some(labels)}.")
-        own_layout = own_layout and path.name.startswith("instances_")
-        numbered = all(isinstance(number, int) for number in images)
-        for number in sorted(images, key=None if numbered else str):
-            image, boxes = images[number], by_category(labels.get(number, ()))
-            name, absent = _file_name(image), None
-            file = root / split / Path(name).name if url else place(name)  # a downloaded name must stay in the folder
-            size = int(image.get("width") or 0), int(image.get("height") or 0)
+        coco, images = _index(content, path), []
+        path_of, is_coco_layout = _find_images(root, split, list(map(_file_name, coco.imgs.values())))
+        is_label_studio = isinstance(info := content.get("info"), dict) and info.get("contributor") == "Label Studio"
+        notes = _mend_label_studio(coco, path_of) if is_label_studio else []
+        has_stable_ids = url or (is_coco_layout and path.name.startswith("instances_"))  # exports number them anew
+        numbered = all(isinstance(key, int) for key in coco.imgs)
+        for key, entry in coco.imgs.items():
+            name, size = _file_name(entry), (int(entry.get("width") or 0), int(entry.get("height") or 0))
+            file = root / split / Path(name).name if url else path_of(name)  # a downloaded name must stay in the folder
             picture = Picture(file, size if all(size) else upright_size(file), url=url and f"{url}/{split}/{file.name}")
-            if "neg_category_ids" in image:
-                absent = frozenset(categories[photo_id(each)] for each in image["neg_category_ids"])
-                # Some instances of these have no box, so blacking out the others would not remove the class.
-                boxes |= {categories[photo_id(each)]: () for each in image.get("not_exhaustive_category_ids", ())}
-            own = number if numbered else str(image["id"]).strip()
-            named = None if url or own_layout else name_id(name, uploaded=path.name == _LABEL_STUDIO)
-            photos[own] = Photo(own, picture, boxes, tuple(captions.get(number, ())), absent, named)
-        used = {category for photo in photos.values() for category in (*photo.boxes, *(photo.absent or ()))}
-        synonyms = {
-            class_name(each["name"]): tuple(each["synonyms"]) for each in content["categories"] if "synonyms" in each
-        }
-        bare = tuple(own for own, photo in photos.items() if not photo.boxes and photo.absent is None)
-        return tidied(Split(photos, _classes(content["categories"], used), synonyms, notes, unlabelled=bare), path)
+            image = LabelledImage(picture, _labels(coco, entry), captions=captions[key])
+            image.id = key if numbered else str(entry["written_id"]).strip()
+            image.named_id = None if has_stable_ids else name_id(name, uploaded=path.name == _LABEL_STUDIO)
+            if "neg_category_ids" in entry:  # LVIS
+                image.absent = [coco.cats[photo_id(each)]["name"] for each in entry["neg_category_ids"]]
+            image.is_labelled = bool(image.labels) or image.absent is not None
+            images.append(image)
+        used = {name for image in images for name in (*dict(image.labels), *(image.absent or ()))}
+        synonyms = {each["name"]: tuple(each["synonyms"]) for each in coco.cats.values() if "synonyms" in each}
+        return make_split(images, _classes(coco.cats.values(), used), path, notes, synonyms=synonyms)
 
 
-def read_split(root: Path, split: str, url: str | None = None) -> Split:
-    """A split of a folder in COCO's own layout."""
+def read_split(root: Path, split: str) -> Split:
+    """Reads a split of a folder in COCO's own layout."""
     path = root / "annotations" / f"instances_{split}.json"
     if not path.exists():
         raise UserError(f"{path} does not exist. This folder's splits are {some(sorted(find_splits(root))) or 'none'}.")
-    return read_file(path, url)
+    return read_file(path)

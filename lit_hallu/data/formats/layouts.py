@@ -10,7 +10,7 @@ from lit_hallu.errors import UserError, some
 from lit_hallu.files import read_rows
 
 TRAIN, VAL = "train2017", "val2017"
-# In order of preference.
+# The usual names of the split that each default stands for, in order of preference.
 _USUAL = {TRAIN: (r"train(ing)?\d*", "trainval"), VAL: (r"(val|valid|validation|dev)\d*", r"test(ing)?\d*")}
 _KEYS = {TRAIN: "data.train", VAL: "data.val"}
 
@@ -33,14 +33,10 @@ def find_splits(place: Path) -> Splits:
         raise UserError(f"{place} does not exist.")
     if place.is_file():
         return _splits_of_file(place)
-    for find in (
-        coco.find_splits,
-        metadata.find_splits,
-        yolo.find_configured_splits,
-        voc.find_splits,
-        yolo.find_splits,
-        metadata.find_files_beside_images,
-    ):
+    # A file that names its layout comes before labels that are only known by where they lie.
+    by_file = (coco.find_splits, metadata.find_splits, yolo.find_configured_splits)
+    by_labels = (voc.find_splits, yolo.find_splits, metadata.find_files_beside_images)
+    for find in (*by_file, *by_labels):
         if splits := find(place):
             return splits
     years = sorted(folder for folder in place.glob("VOC*/") if folder.name != "VOCcode")  # VOCdevkit/VOC2012
@@ -61,7 +57,7 @@ def is_for_scoring(name: str) -> bool:
 
 
 def choose_split(names: Collection[str], given: str, default: str, place: object) -> str:
-    """The split that was named. In place of a default that does not exist: the usual one, or the only one.
+    """The split that was `given`. If that is a `default` which does not exist: the usual one, or the only one.
 
     >>> choose_split(["test", "train", "valid"], VAL, VAL, "pets")
     'valid'

@@ -3,8 +3,8 @@
 import csv
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,28 +12,21 @@ from typing import Any
 import yaml
 
 from lit_hallu.data.folders import SUFFIXES, files_under
-from lit_hallu.data.formats.object_lists import Label, cell_value, labels_of
-from lit_hallu.data.formats.record_layouts import Layout, Record, apply_layouts
-from lit_hallu.data.formats.yolo import names_in, read_names
-from lit_hallu.data.photos import SPLIT_NAME, Split, Splits, class_name, named_photos, photo_id
-from lit_hallu.data.pictures import Box, Picture, upright_size
+from lit_hallu.data.formats import assembly
+from lit_hallu.data.formats.assembly import LabelledImage
+from lit_hallu.data.formats.object_lists import cell_value, labels_of
+from lit_hallu.data.formats.record_layouts import Layout, apply_layouts
+from lit_hallu.data.photos import SPLIT_NAME, Split, Splits, photo_id
+from lit_hallu.data.pictures import Picture, upright_size
 from lit_hallu.errors import UserError, some
-from lit_hallu.files import read_rows, read_text, schema_of
+from lit_hallu.files import Record, read_rows, read_text, schema_of
 from lit_hallu.objects.lexicon import singular
 
 TABLES = (".jsonl", ".csv", ".tsv", ".xlsx", ".parquet")
 _TABLE = yaml.safe_load(Path(__file__).with_name("label_layouts.yaml").read_text(encoding="utf-8"))
 _LAYOUTS = [Layout(**entry) for entry in _TABLE["layouts"]]
 _IDS = ("image_id", "img_id")
-
-
-@dataclass
-class _Entry:
-    labels: list[Label] = field(default_factory=list)
-    absent: list[Label] = field(default_factory=list)
-    captions: list[str] = field(default_factory=list)
-    id: Any = None
-    is_labelled: bool = False
+_Images = dict[str, dict[Path, LabelledImage]]  # by split and file
 
 
 def _captions(row: Record) -> list[str]:
@@ -44,7 +37,7 @@ def _captions(row: Record) -> list[str]:
 
 
 def _rows(path: Path, records: Sequence[Record]) -> list[Record]:
-    """With the fields that label_layouts.yaml describes. A map's keys become `image_key`."""
+    """A file's records with the fields that label_layouts.yaml describes. A map's keys become `image_key`."""
     rows = apply_layouts(_LAYOUTS, records)[0]
     if len(rows) == 1 and rows[0].keys().isdisjoint(("photo", *_IDS)) and path.suffix.lower() not in TABLES[1:]:
         if not rows[0] or not all(isinstance(value, list | dict | None) for value in records[0].values()):
@@ -62,90 +55,89 @@ def _rows(path: Path, records: Sequence[Record]) -> list[Record]:
     return rows
 
 
-def _entries(
-    path: Path, rows: Sequence[Record], listed: Mapping[str, str], default: str
-) -> dict[str, dict[Path, _Entry]]:
-    """By split, which a column or the first folder may name. Several rows may speak of one image."""
-    splits: dict[str, dict[Path, _Entry]] = defaultdict(lambda: defaultdict(_Entry))
+def _images_by_split(path: Path, rows: Sequence[Record], listed: Mapping[str, str], default: str) -> _Images:
+    """A column or the first folder may name a row's split, or else it is `default`. Rows about one image are joined."""
+    splits: _Images = defaultdict(dict)
     for number, row in enumerate(rows, 1):
-        own = next((row[key] for key in _IDS if row.get(key) not in (None, "")), None)
+        given_id = next((row[key] for key in _IDS if row.get(key) not in (None, "")), "")
         file = row["photo"] if isinstance(row.get("photo"), str) else ""
-        name = str(row.get("image_key") or file or ("" if own is None else own)).strip().replace("\\", "/")
+        name = str(row.get("image_key") or file or given_id).strip().replace("\\", "/")
         with schema_of(f"{path}, record {number} ({name[:60]}),"):
             if not name:
                 raise KeyError("file_name")
-            if file and Path(name).suffix.lower() not in SUFFIXES and not (path.parent / name).is_file():
+            picture, shown = Picture(path.parent / name), cell_value(row.get("shown"))
+            if file and picture.path.suffix.lower() not in SUFFIXES and not picture.path.is_file():
                 raise ValueError(f"{name[:60]!r} is not the name of an image file")
             folder = name.removeprefix("./").removeprefix("images/").removeprefix("data/").partition("/")[0]
             split = str(row.get("split") or "").strip().lower() or (folder if SPLIT_NAME.fullmatch(folder) else default)
-            entry, shown = splits[split][path.parent / name], cell_value(row.get("shown"))
-            entry.id, entry.is_labelled = own if file else None, entry.is_labelled or shown is not None
-            entry.labels += labels_of(shown, listed)
-            entry.absent += labels_of(row.get("absent", []), listed)
-            entry.captions += [caption for caption in _captions(row) if caption not in entry.captions]
+            image = splits[split].setdefault(picture.path, LabelledImage(picture, is_labelled=False))
+            image.id = photo_id(given_id) if file and str(given_id).strip() else None
+            image.is_labelled |= shown is not None
+            image.labels += labels_of(shown, listed)
+            image.absent = (image.absent or []) + [name for name, _ in labels_of(row.get("absent", []), listed)]
+            image.captions += [caption for caption in _captions(row) if caption not in image.captions]
     return splits
 
 
-def _require_sizes(located: Sequence[tuple[Box, tuple[int, int]]], place: object) -> None:
-    """Corners, or shares of the image, would be blacked out in the wrong place."""
-    fit_as_corners = all(x < w <= size[0] + 1 and y < h <= size[1] + 1 for (x, y, w, h), size in located)
-    stick_out = any(x + w > size[0] + 2 or y + h > size[1] + 2 for (x, y, w, h), size in located)
-    if located and ((fit_as_corners and stick_out) or all(max(box) <= 1 for box, _ in located)):
+def _require_pixel_boxes(images: Sequence[LabelledImage], place: object) -> None:
+    """Refuses boxes that are corners, or shares of the image, since they would be blacked out in the wrong place."""
+    boxes = [(box, image.picture.size) for image in images for _, box in image.labels if box and image.picture.size]
+    fit_as_corners = all(x < w <= size[0] + 1 and y < h <= size[1] + 1 for (x, y, w, h), size in boxes)
+    stick_out = any(x + w > size[0] + 2 or y + h > size[1] + 2 for (x, y, w, h), size in boxes)
+    if boxes and ((fit_as_corners and stick_out) or all(max(box) <= 1 for box, _ in boxes)):
         raise UserError(f"The boxes in {place} must be [left, top, width, height] in pixels, and are not.")
 
 
-def _read(entries: dict[Path, _Entry], empty: Split, place: object) -> Split:
-    pictures = [
-        Picture(file, upright_size(file) if any(box for _, box in entry.labels) else None)
-        for file, entry in entries.items()
-    ]
-    located = [(box, each.size) for each in pictures for _, box in entries[each.path].labels if box and each.size]
-    _require_sizes(located, place)
-    named = named_photos([(each, entries[each.path].labels, entries[each.path].captions) for each in pictures])
-    has_ids = len({entry.id for entry in entries.values()} - {None}) == len(entries)
-    is_partial = any(entry.absent for entry in entries.values())  # then only what is listed was checked
-    photos = {}
-    for photo in named.values():
-        entry = entries[photo.picture.path]
-        photo = replace(photo, id=photo_id(entry.id), named_id=photo.stable_id) if has_ids else photo
-        photos[photo.id] = replace(photo, absent=frozenset(dict(entry.absent))) if is_partial else photo
-    unlabelled = tuple(own for own, photo in photos.items() if not entries[photo.picture.path].is_labelled)
-    return replace(empty, photos=photos, unlabelled=unlabelled)
-
-
 def _listed_classes(root: Path, anywhere: bool) -> dict[str, str]:
-    """By their numbers in classes.txt, or by Open Images' codes."""
-    if described := next(iter(sorted(root.glob("*class-descriptions*.csv"))), None):
+    """The classes by Open Images' codes, or by their numbers in classes.txt, or any other if `anywhere`."""
+    if described := min(root.glob("*class-descriptions*.csv"), default=None):
         rows = csv.reader(read_text(described).splitlines())
-        return {row[0]: class_name(row[1]) for row in rows if len(row) > 1 and row[0].startswith("/")}
-    beside = root / "classes.txt"
-    names = names_in(root) if anywhere else read_names(beside) if beside.is_file() else {}
+        return {row[0]: assembly.class_name(row[1]) for row in rows if len(row) > 1 and row[0].startswith("/")}
+    names = assembly.find_class_list(root) if anywhere or (root / "classes.txt").is_file() else {}
     return {str(number): name for number, name in names.items()}
 
 
-def splits_of_files(files: Mapping[Path, Sequence[Record]], root: Path) -> Splits:
-    """Takes each label file's records, and the data set's folder."""
-    paths, splits = list(files), defaultdict[str, dict[Path, _Entry]](dict)
-    listed = _listed_classes(root, anywhere=paths[0].stem == "metadata" or paths[0].parent != root)
-    for path, records in files.items():
-        default = "all" if path.parent == root else path.parent.name
-        for name, entries in _entries(path, _rows(path, records), listed, default).items():
-            splits[name] |= entries
-    lists = [each for entries in splits.values() for entry in entries.values() for each in (entry.labels, entry.absent)]
-    # Typed by hand, "Dogs" and "dog" are one class. Capitals inside a name part its words, as in TrafficCone.
-    spellings = {name.lower(): name for name in listed.values()}
-    typed = {name.lower(): name for each in lists for name, _ in each if name.lower() not in spellings}
+def _unify_spellings(images: Sequence[LabelledImage], listed: Iterable[str]) -> list[str]:
+    """Makes one class of names that were typed differently, such as "Dogs" and "dog". Returns all that occur."""
+    names = [name for image in images for name in (*dict(image.labels), *(image.absent or ()))]
+    spellings = {name.lower(): name for name in listed}
+    typed = {name.lower(): name for name in names if name.lower() not in spellings}
+    # Capitals inside a name part its words, as in TrafficCone.
     spellings |= {lower: name if re.search("[a-z][A-Z]", name) else lower for lower, name in typed.items()}
     spellings |= {lower: spellings.get(singular(lower), spellings[lower]) for lower in typed}
-    for each in lists:
-        each[:] = [(spellings[name.lower()], box) for name, box in each]
-    categories = tuple(dict.fromkeys([*listed.values(), *sorted({name for each in lists for name, _ in each})]))
-    used = {file for entries in splits.values() for file in entries}
+    for image in images:
+        image.labels = [(spellings[name.lower()], box) for name, box in image.labels]
+        image.absent = [spellings[name.lower()] for name in image.absent or ()]
+    return sorted({spellings[name.lower()] for name in names})
+
+
+def splits_of_files(files: Mapping[Path, Sequence[Record]], root: Path) -> Splits:
+    """The splits of a data set in the folder `root`, given the records of each of its label files."""
+    first, place = next(iter(files)), some(files)
+    listed = _listed_classes(root, anywhere=first.stem == "metadata" or first.parent != root)
+    splits: _Images = defaultdict(dict)
+    for path, records in files.items():
+        default = "all" if path.parent == root else path.parent.name
+        for name, images in _images_by_split(path, _rows(path, records), listed, default).items():
+            splits[name] |= images
+    everything = [image for images in splits.values() for image in images.values()]
+    classes = [*listed.values(), *_unify_spellings(everything, listed.values())]
+    used = {image.picture.path for image in everything}
     folders = {file.parent for file in used if file.suffix}
-    unused = sorted({file for folder in folders for file in files_under(folder, SUFFIXES, deep=False)} - used)
-    note = f"{len(unused)} image(s) are not in {paths[0].name}, and are not used: {some((f.name for f in unused), 3)}."
-    empty = Split({}, categories, notes=(note,) if unused else (), captions_optional=True, lists_classes=bool(listed))
-    return {name: partial(_read, entries, empty, some(paths)) for name, entries in splits.items()}
+    present = {file for folder in folders for file in files_under(folder, SUFFIXES, deep=False)}
+    notes = assembly.unused_note(present - used, f"image(s) are not in {first.name}")
+
+    def read(name: str) -> Split:
+        images = assembly.with_ids(list(splits[name].values()), place)
+        lists_absent = any(image.absent for image in images)  # if so, only the classes that are listed were checked
+        for image in images:
+            image.absent = image.absent if lists_absent else None
+            if any(box for _, box in image.labels):
+                image.picture = replace(image.picture, size=upright_size(image.picture.path))
+        _require_pixel_boxes(images, place)
+        return assembly.make_split(images, classes, place, notes, captions_optional=True, lists_classes=bool(listed))
+
+    return {name: partial(read, name) for name in splits}
 
 
 def find_splits(root: Path) -> Splits:
@@ -158,6 +150,6 @@ def find_splits(root: Path) -> Splits:
 
 
 def find_files_beside_images(root: Path) -> Splits:
-    """A JSON file for each image, as LabelMe writes."""
+    """The splits of a folder with a JSON file beside each image, as LabelMe writes."""
     paths = [path for image in files_under(root, SUFFIXES) if (path := image.with_suffix(".json")).is_file()]
     return splits_of_files({path: read_rows(path) for path in paths}, root) if paths else {}

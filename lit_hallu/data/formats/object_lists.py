@@ -5,15 +5,12 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
-from lit_hallu.data.photos import class_name
+from lit_hallu.data.formats.assembly import Label, class_name, finite_box
 from lit_hallu.data.pictures import Box
-from lit_hallu.objects.lexicon import BUILTIN, Lexicon, singular
+from lit_hallu.objects.lexicon import builtin, singular
 from lit_hallu.spreadsheets import require_value
-
-Label = tuple[str, Box | None]
 
 _CLASS_FIELDS = ("category_name", "name", "names", "category", "categories", "label", "labels", "class", "category_id")
 _BLANK = ("", "nan", "null", "n/a", "na")  # how people and pandas write an empty cell
@@ -28,7 +25,7 @@ _NO_NAME = re.compile(r"^(no|not|maybe|possibly|#n/a)\b|[?<>\x00-\x1f]| (and|or|
 
 
 def cell_value(value: Any) -> Any:
-    """A table holds a list as JSON's or Python's text. None for a blank."""
+    """A table's cell as a value: a list or dict if it is one in JSON's or Python's form, and None if it is blank."""
     require_value(value)
     if not isinstance(value, str):
         return None if isinstance(value, float) and math.isnan(value) else value
@@ -46,17 +43,12 @@ def cell_value(value: Any) -> Any:
             raise ValueError(f"{text[:60]} is not a list in JSON's or Python's form") from None
 
 
-@cache
-def _common_classes() -> Lexicon:
-    return Lexicon.read(BUILTIN)
-
-
 def _classes(text: str, listed: Mapping[str, str]) -> list[str]:
-    """Without a count, and parted at "and" where that leaves a known class: "salt and pepper" may be one."""
+    """The classes that a text names: without counts, and parted at "and" only where that leaves a known class."""
 
     def is_known(name: str) -> bool:
         is_listed = not {name.lower(), singular(name)}.isdisjoint(map(str.lower, listed.values()))
-        return is_listed or _common_classes().name_of(name) in _common_classes().classes
+        return is_listed or builtin().name_of(name) in builtin().classes
 
     def uncounted(name: str) -> str:
         rest = match[match.lastindex or 0] if (match := _COUNT.fullmatch(name)) else ""
@@ -77,16 +69,14 @@ def _classes(text: str, listed: Mapping[str, str]) -> list[str]:
 
 
 def _box(entry: Mapping[str, Any]) -> Box | None:
-    if not (values := entry.get("bbox") or entry.get("corners")):
-        return None
-    x, y, width, height = map(float, values)
-    if not math.isfinite(x + y + width + height):
-        raise ValueError(f"it has the box {values}")
-    return (x, y, width, height) if entry.get("bbox") else (x, y, width - x, height - y)
+    if entry.get("corners") and not entry.get("bbox"):
+        left, top, right, bottom = finite_box(entry["corners"])
+        return left, top, right - left, bottom - top
+    return finite_box(entry["bbox"]) if entry.get("bbox") else None
 
 
 def labels_of(objects: Any, listed: Mapping[str, str]) -> list[Label]:
-    """Takes a `cell_value`, and the data set's classes by their numbers or codes. Raises a ValueError for a bad one.
+    """The labels in a `cell_value`. `listed` has the data set's classes by number or code.
 
     >>> labels_of("2 dogs; chair and a bed", {}), labels_of({"category": [0], "bbox": [[1, 2, 3, 4]]}, {"0": "cat"})
     ([('dog', None), ('chair', None), ('bed', None)], [('cat', (1.0, 2.0, 3.0, 4.0))])

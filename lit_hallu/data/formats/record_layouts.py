@@ -1,14 +1,13 @@
-"""The one mechanism behind the tables of answer layouts and label layouts."""
+"""Reads other tools' records by a table of layouts, which says where each tool keeps a field."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
 
 import jmespath
 
-Record = dict[str, Any]
+from lit_hallu.files import Record
 
 
 @cache
@@ -22,14 +21,14 @@ def field_name(name: str) -> str:
 
 @dataclass(frozen=True)
 class Layout:
-    """An entry of a table. `when` and the values of `fields` are JMESPath expressions, on one record."""
+    """One tool's layout. `when` and the values of `fields` are JMESPath expressions, applied to one record."""
 
     name: str
     has: Sequence[str]  # keys, which need not all be in the same record: a failed request lacks some
     when: str = "`true`"  # must hold for some record
     fields: Mapping[str, str] = field(default_factory=dict)  # filled in where a record lacks them
     drop: Sequence[str] = ()  # fields whose names would mislead
-    reply: str | None = None  # of answers: the field with the reply
+    reply: str | None = None  # in a file of answers, the field that holds the reply
 
     def fits(self, keys: Collection[str], records: Sequence[Record]) -> bool:
         return all(key in keys for key in self.has) and any(jmespath.search(self.when, each) for each in records)

@@ -10,7 +10,7 @@ from lit_hallu.errors import UserError
 
 
 def read_table(source: str, split: str, images: Sequence[str], cache: Path) -> Iterator[dict[str, Any]]:
-    """The rows, with a `Picture` in each of the columns that `images` names."""
+    """A table's rows, with a `Picture` in each of the columns that `images` names."""
     import datasets
     import pyarrow.parquet
 

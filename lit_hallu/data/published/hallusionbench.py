@@ -13,7 +13,7 @@ _ID_FIELDS = ("category", "subcategory", "set_id", "figure_id", "question_id")
 
 @dataclass(frozen=True)
 class Place:
-    """Where a question stands. A set is an original figure and its edited copies, all with the same questions."""
+    """A question's place in the benchmark. A set is a figure and its edited copies, all with the same questions."""
 
     category: str
     subcategory: str
@@ -23,7 +23,7 @@ class Place:
 
     @classmethod
     def of(cls, row: dict[str, Any]) -> "Place":
-        """VLMEvalKit has all of it in `index`, with the kind of visual input after the subcategory.
+        """Reads a row's own columns, or VLMEvalKit's `index`, which has one more part after the subcategory.
 
         >>> Place.of({"index": "VD_math_1_7_0_2"}).id
         'VD/math/7/0/2'
@@ -42,12 +42,12 @@ class Place:
 
     @property
     def file(self) -> str | None:
-        """Figure 0 of a "visual supplement" set is the question without any image."""
+        """The image's file name. Figure 0 of a "visual supplement" set has none: it is asked without an image."""
         return None if (self.category, self.figure) == ("VS", "0") else f"{self.set_id}_{self.figure}.png"
 
 
 def judge_prompt(path: Path) -> list[str]:
-    """The four texts around the question, the reference and the reply, which the authors' utils.py adds up."""
+    """The four texts around the question, the reference and the reply in the prompt of the authors' utils.py."""
     functions = (node for node in syntax_of(path).body if isinstance(node, ast.FunctionDef))
     nodes = [node for each in functions if each.name == "evaluate_by_chatgpt" for node in ast.walk(each)]
     texts = [""]

@@ -12,7 +12,7 @@ from lit_hallu.files import schema_of
 
 
 def _in_folder(folder: Path, names: set[str]) -> dict[str, Picture]:
-    """The names may start at any depth, since archives differ in their outer folders. The shallowest file counts."""
+    """A folder's files by their paths' endings, since archives differ in outer folders. The shallowest counts."""
     depths = {len(PurePosixPath(name).parts) for name in names}
     paths = sorted(folder.rglob("*"), key=lambda path: (-len(path.parts), path))
     return {"/".join(path.parts[-depth:]): Picture(path) for path in paths for depth in depths}
@@ -21,7 +21,7 @@ def _in_folder(folder: Path, names: set[str]) -> dict[str, Picture]:
 def named_pictures(
     place: str, names: Iterable[str], split: str, name_of: Callable[[dict[str, Any]], str], cache: Path
 ) -> dict[str, Picture]:
-    """`place` is a folder, a zip file, or a table (a hub id or a parquet file) whose rows `name_of` names."""
+    """The images by name, from a folder, a zip file, or a table (hub id or parquet) whose rows `name_of` names."""
     path, wanted = Path(place).expanduser(), set(names)
     if not wanted:
         return {}

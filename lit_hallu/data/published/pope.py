@@ -14,12 +14,12 @@ from lit_hallu.objects.answers import question
 from lit_hallu.objects.class_names import spoken
 
 SAMPLERS = ("random", "popular", "adversarial")
-POSITIVES = 3
+POSITIVES = 3  # questions about classes that are present, for each photo
 IMAGES = 500
 
 
 @dataclass(frozen=True)
-class Question:
+class PopeQuestion:
     sampler: str
     number: int
     image_id: PhotoId
@@ -28,12 +28,15 @@ class Question:
     label: bool
 
 
+Question = PopeQuestion
+
+
 def sampler_in(name: str) -> str | None:
     return next((sampler for sampler in SAMPLERS if sampler in name.lower()), None)
 
 
-def read_questions(path: Path) -> list[Question]:
-    """One of POPE's files. Its name says which sampler made it."""
+def read_questions(path: Path) -> list[PopeQuestion]:
+    """The questions in one of POPE's files, whose name says which sampler made them."""
     questions = []
     for number, row in enumerate(read_rows(path), 1):
         with schema_of(f"{path}, record {number},"):
@@ -44,7 +47,7 @@ def read_questions(path: Path) -> list[Question]:
                 raise ValueError("its question is empty")
             sampler = row.get("category") or sampler_in(path.name) or "all"
             file = str(row["image"]).strip()
-            questions.append(Question(sampler, int(row["question_id"]), name_id(file), file, text, label))
+            questions.append(PopeQuestion(sampler, int(row["question_id"]), name_id(file), file, text, label))
     return questions
 
 
@@ -56,39 +59,34 @@ def question_files(place: Path) -> list[Path]:
 
 
 def choose_photos(photos: Iterable[Photo], seed: int) -> list[Photo]:
-    """Those to ask about. Their classes are put in a seeded order, since each export lists boxes in its own."""
-    enough = shuffled_photos((photo for photo in photos if len(photo.boxes) >= POSITIVES), seed, "val")[:IMAGES]
-    return [
-        replace(
-            photo,
-            boxes={name: photo.boxes[name] for name in shuffled(photo.boxes, str.lower, seed, f"{photo.stable_id}")},
-        )
-        for photo in enough
-    ]
+    """The photos to ask about. Their classes are put in a seeded order, since each export lists boxes in its own."""
+    chosen = []
+    for photo in shuffled_photos((photo for photo in photos if len(photo.boxes) >= POSITIVES), seed, "val")[:IMAGES]:
+        names = shuffled(photo.boxes, str.lower, seed, str(photo.stable_id))
+        chosen.append(replace(photo, boxes={name: photo.boxes[name] for name in names}))
+    return chosen
 
 
-def build_questions(photos: Sequence[Photo], sampler: str, seed: int) -> list[Question]:
-    """A photo's first three classes, each followed by one that is absent. All counts come from these photos."""
+def build_questions(photos: Sequence[Photo], sampler: str, seed: int) -> list[PopeQuestion]:
+    """Asks about a photo's first three classes, each followed by an absent one. All counts come from these photos."""
     popularity = Counter(name for photo in photos for name in photo.boxes)
     together: dict[str, Counter[str]] = {name: Counter() for name in popularity}
     for photo in photos:
         for name in photo.boxes:
             together[name].update(other for other in photo.boxes if other != name)
-    questions: list[Question] = []
+    questions: list[PopeQuestion] = []
     for photo in photos:
         rng, taken = random.Random(f"{seed} {photo.stable_id}"), set(photo.boxes)
         if photo.absent is not None:  # a class that nobody checked may be there
             taken |= popularity.keys() - photo.absent
         for present in list(photo.boxes)[:POSITIVES]:
             ranked = {"popular": popularity, "adversarial": together[present]}.get(sampler, Counter()).most_common()
-            if eligible := [name for name in popularity if name not in taken] or sorted(
-                (photo.absent or set()) - taken
-            ):
-                absent = next((name for name, _ in ranked if name not in taken), None) or rng.choice(eligible)
-                taken.add(absent)
-                for name in (present, absent):
-                    file = photo.picture.path.name
-                    questions.append(
-                        Question(sampler, len(questions) + 1, photo.id, file, question(spoken(name)), name == present)
-                    )
+            eligible = [name for name in popularity if name not in taken] or sorted((photo.absent or set()) - taken)
+            if not eligible:
+                break
+            absent = next((name for name, _ in ranked if name not in taken), None) or rng.choice(eligible)
+            taken.add(absent)
+            for name in (present, absent):
+                file, text = photo.picture.path.name, question(spoken(name))
+                questions.append(PopeQuestion(sampler, len(questions) + 1, photo.id, file, text, name == present))
     return questions

@@ -3,82 +3,74 @@
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path, PurePosixPath
-from typing import Any
+from functools import cache, partial
+from pathlib import Path
 
 from lit_hallu.data.corpus import llava_turns
 from lit_hallu.data.pictures import Picture
 from lit_hallu.errors import UserError
-from lit_hallu.files import read_records, schema_of
+from lit_hallu.files import Record, read_records, schema_of
 
 
 @dataclass(frozen=True)
 class Preference:
     picture: Picture
-    turns: tuple[str, ...]  # up to the user's last
+    turns: tuple[str, ...]  # the conversation up to the user's last turn
     chosen: str
     rejected: str
     coco_id: int | None = None  # of a Visual Genome image that is also COCO's
 
 
-class _Images:
-    """POVID names files within the folder. HA-DPO gives Visual Genome's ids, which its image_data.json explains."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-    @cached_property
-    def _genome(self) -> dict[int, tuple[Picture, int | None]]:
-        path = self.folder / "image_data.json"
-        with schema_of(path):
-            return {
-                int(record["image_id"]): (self.named("/".join(record["url"].split("/")[-2:])), record.get("coco_id"))
-                for record in read_records(path)
-            }
-
-    def named(self, name: str) -> Picture:
-        return Picture(self.folder / PurePosixPath(name.replace("\\", "/")))
-
-    def preference(self, image_id: Any, question: str, chosen: str, rejected: str) -> Preference:
-        if int(image_id) not in self._genome:
-            raise ValueError(f"{self.folder / 'image_data.json'} lacks its image {image_id}")
-        picture, coco_id = self._genome[int(image_id)]
-        return Preference(picture, (question,), chosen, rejected, coco_id)
+def _from_povid(record: Record, folder: Path) -> Iterator[Preference]:
+    """A conversation gives a pair at each answer that differs, after the preferred turns before it."""
+    chosen, rejected = (llava_turns(record[key]) for key in ("conversations", "rejected_conversations"))
+    for at in range(1, min(len(chosen), len(rejected)), 2):
+        if chosen[at] != rejected[at]:
+            picture = Picture(folder / record["image"].replace("\\", "/"))
+            yield Preference(picture, chosen[:at], chosen[at], rejected[at])
 
 
-def _from_record(record: dict[str, Any], images: _Images, prompt: str, rng: random.Random) -> Iterator[Preference]:
-    if "conversations" in record:  # POVID
-        chosen, rejected = (llava_turns(record[key]) for key in ("conversations", "rejected_conversations"))
-        # A conversation gives a pair at each answer that differs, after the preferred turns before it.
-        for at in range(1, min(len(chosen), len(rejected)), 2):
-            if chosen[at] != rejected[at]:
-                yield Preference(images.named(record["image"]), chosen[:at], chosen[at], rejected[at])
-    elif "question" in record:  # HA-DPO's pope_data.json, of which its authors train on the wrong answers
+def _from_ha_dpo(record: Record, prompt: str, rng: random.Random) -> Iterator[tuple[int, str, str, str]]:
+    """Visual Genome's id for the image, the question, and the chosen and the rejected answer."""
+    if "question" in record:  # pope_data.json, of which the authors train on the wrong answers
         if not record["correct"]:
-            yield images.preference(record["image_id"], record["question"], record["chosen"], record["reject"])
+            yield int(record["image_id"]), record["question"], record["chosen"], record["reject"]
     elif not all(key.isdigit() for key in record):
         raise ValueError("it has neither POVID's `conversations`, nor HA-DPO's `question` or image ids")
-    else:  # HA-DPO's desc_data.json. Its authors draw one pair for each image, and use it twice.
+    else:  # desc_data.json. The authors draw one pair for each image, and use it twice.
         for number, answers in record.items():
             if not all(isinstance(answers[key], list) for key in ("chosen", "rejected")):
                 raise ValueError(f"`chosen` and `rejected` of image {number} must be lists")
-            yield from [
-                images.preference(number, prompt, rng.choice(answers["chosen"]), rng.choice(answers["rejected"]))
-            ] * 2
+            yield from [(int(number), prompt, rng.choice(answers["chosen"]), rng.choice(answers["rejected"]))] * 2
 
 
-def read_preferences(paths: Sequence[Path], folder: str | None, prompt: str, seed: int) -> list[Preference]:
-    """`prompt` asks for the descriptions that come without one."""
-    if not folder:
+def _genome_images(folder: Path) -> dict[int, tuple[Picture, int | None]]:
+    """For each of Visual Genome's ids, the picture and its COCO id if it has one."""
+    with schema_of(path := folder / "image_data.json"):
+        return {
+            int(row["image_id"]): (Picture(Path(folder, *row["url"].split("/")[-2:])), row.get("coco_id"))
+            for row in read_records(path)
+        }
+
+
+def read_preferences(paths: Sequence[Path], images: str | None, prompt: str, seed: int) -> list[Preference]:
+    """The pairs in these files, whose images lie in the folder `images`. `prompt` stands in where none is given."""
+    if not images:
         raise UserError("data.preferences needs data.preference_images, the folder of its images.")
-    images, rng = _Images(Path(folder).expanduser()), random.Random(seed)
+    folder, rng = Path(images).expanduser(), random.Random(seed)
+    genome = cache(partial(_genome_images, folder))  # POVID's files do not need it
     preferences: list[Preference] = []
     for path in paths:
         for number, record in enumerate(read_records(path), 1):
             with schema_of(f"{path}, record {number},"):
-                for each in _from_record(record, images, prompt, rng):
-                    if not all(isinstance(text, str) for text in (*each.turns, each.chosen, each.rejected)):
+                if "conversations" in record:
+                    preferences += _from_povid(record, folder)
+                    continue
+                for image_id, question, chosen, rejected in _from_ha_dpo(record, prompt, rng):
+                    if not all(isinstance(text, str) for text in (question, chosen, rejected)):
                         raise TypeError("a question or an answer is not text")
-                    preferences.append(each)
+                    if image_id not in genome():
+                        raise ValueError(f"{folder / 'image_data.json'} lacks its image {image_id}")
+                    picture, coco_id = genome()[image_id]
+                    preferences.append(Preference(picture, (question,), chosen, rejected, coco_id))
     return preferences

@@ -19,14 +19,14 @@ class Release:
     sha256: str | None = None
 
     def fetch(self, cache: Path, local: str | Path | None = None) -> Path:
-        """`local` is the user's own copy, if there is one."""
+        """The user's own copy `local`, if one is given, or else the downloaded file."""
         if local:
             return Path(local).expanduser()
         path = cache / "downloads" / self.commit[:12] / Path(self.file).name
         return download(f"{GITHUB}/{self.repository}/{self.commit}/{self.file}", path, self.sha256)
 
     def find(self, cache: Path, folder: str | Path | None) -> Path:
-        """In the user's copy of the repository, or of the folder that holds the file. Without one, it is fetched."""
+        """The file in the user's copy of the repository, or of one of its folders. Without one, it is downloaded."""
         if not folder:
             return self.fetch(cache)
         parts = Path(self.file).parts

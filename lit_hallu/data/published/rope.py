@@ -1,4 +1,4 @@
-"""ROPE's entries, and its prompts and class lists, which are read from its authors' code."""
+"""ROPE's images, and its prompts and class lists, which are read from its authors' code."""
 
 import ast
 from dataclasses import dataclass
@@ -24,24 +24,24 @@ SUBSETS = {
 
 
 @dataclass(frozen=True)
-class Entry:
+class RopeImage:
     picture: Picture
     source: str  # COCO or ADE
     objects: tuple[str, ...]
 
 
-def _entry(row: dict[str, Any], folder: Path, split: str) -> Entry:
+def _image(row: dict[str, Any], folder: Path, split: str) -> RopeImage:
     inner = row["folder"].rpartition(f"{split}/")[2].lstrip("/")
     if not (folder / "image").is_dir():  # the training split's archive calls that folder "images"
         inner = inner.replace("image/", "images/", 1)
     objects = tuple(each["name"].strip().lower() for each in row["objects"])
     if len(objects) != OBJECTS:
         raise ValueError(f"{row['folder']} has {len(objects)} objects")
-    return Entry(Picture((folder / inner).with_suffix(".png")), row["data_source"], objects)
+    return RopeImage(Picture((folder / inner).with_suffix(".png")), row["data_source"], objects)
 
 
-def read_entries(source: str | None, split: str, cache: Path) -> dict[str, list[Entry]]:
-    """`source` holds a folder or a zip file for each split."""
+def read_entries(source: str | None, split: str, cache: Path) -> dict[str, list[RopeImage]]:
+    """Each subset's images. `source` holds a folder or a zip file for each split; by default, it is the hub's."""
     place = f"{source or HOME}/{split}"
     root = unpacked(place if Path(place).expanduser().is_dir() else f"{place}.zip", cache)
     entries = {}
@@ -50,17 +50,16 @@ def read_entries(source: str | None, split: str, cache: Path) -> dict[str, list[
         if path is None:
             raise UserError(f"{place} lacks {file}.")
         with schema_of(path):
-            entries[name] = [_entry(row, path.parent, split) for row in read_records(path)]
+            entries[name] = [_image(row, path.parent, split) for row in read_records(path)]
     return entries
 
 
 class Prompts:
+    """ROPE's prompts, read from `code`, a copy of the authors' repository, or else downloaded."""
+
     def __init__(self, code: str | None, cache: Path) -> None:
-        """`code` is a local copy of the authors' repository."""
-        classes, prompts = (file.fetch(cache, code and Path(code) / file.file) for file in (ROPE_CLASSES, ROPE_PROMPTS))
-        self._classes: Any = {
-            split: constant_in(classes, f"{split.upper()}_CLASSES") for split in ("train", "validation")
-        }
+        classes, prompts = ROPE_CLASSES.find(cache, code), ROPE_PROMPTS.find(cache, code)
+        self._classes: Any = {name: constant_in(classes, f"{name.upper()}_CLASSES") for name in ("train", "validation")}
         nodes = list(ast.walk(syntax_of(prompts)))
         plain = [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
         formatted = [_template(node) for node in nodes if isinstance(node, ast.JoinedStr)]
@@ -69,7 +68,7 @@ class Prompts:
             self._single = [text for text in formatted if NUMBER in text and _CLASSES in text][0]  # noqa: RUF015
 
     def text(self, split: str, source: str, single: bool) -> str:
-        """The prompt for one object keeps `NUMBER` in it."""
+        """The prompt about all five objects, or about a `single` one, whose number is to replace `NUMBER`."""
         return (self._single if single else self._all).replace(_CLASSES, ", ".join(self._classes[split][source]))
 
 

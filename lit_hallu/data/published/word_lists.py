@@ -1,4 +1,4 @@
-"""What `lexicon=` can name."""
+"""The word lists that `lexicon=` can name: the built-in one, the published ones, and a user's file."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ _RELEASED = {"standard": CHAIR_WORDS, "object_halbench": HALBENCH_WORDS}
 
 
 def load_lexicon(name: str | Path, cache: Path) -> Lexicon:
-    """`NAME:published` reads any list under the rule of the published CHAIR script."""
+    """The word list of that name or file. `NAME:published` reads it under the rule of the published CHAIR script."""
     listed = str(name).removesuffix(PUBLISHED)
     if listed in _RELEASED:
         return Lexicon.read(_RELEASED[listed].fetch(cache), rule="published")

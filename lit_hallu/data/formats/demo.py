@@ -2,28 +2,26 @@
 
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
 
 from lit_hallu.errors import UserError
 from lit_hallu.files import read_json, write_bytes, write_json
-from lit_hallu.objects.lexicon import BUILTIN, Lexicon
+from lit_hallu.objects.lexicon import builtin
 
 CAVEAT = "This demo has nine photos with model-labelled objects. It is too small for conclusions."
 
 
 def write(root: Path) -> Path:
+    """Writes the demo's photos and annotations into `root`, and returns it."""
     package = find_spec("skimage")
     if package is None or package.origin is None:
         raise UserError("The demo's photos come with scikit-image: install lit-hallu's extra `demo`.")
     shipped = Path(package.origin).with_name("data")
-    classes = list(Lexicon.read(BUILTIN).classes)
+    classes = list(builtin().classes)
     categories = [{"id": number, "name": name} for number, name in enumerate(classes)]
     for split, photos in read_json(Path(__file__).with_name("demo.json")).items():
-        images: list[dict[str, Any]] = []
-        boxes: list[dict[str, Any]] = []
-        captions: list[dict[str, Any]] = []
+        images, boxes, captions = [], [], []
         for photo in photos:
             name, number = photo["file"], photo["id"]
             write_bytes(root / split / name, (shipped / name).read_bytes())
