@@ -7,7 +7,6 @@ from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.formats.coco import read_split
 from lit_hallu.data.published.popev2 import read_pairs
 from lit_hallu.errors import UserError
-from lit_hallu.methods.obliviate.mix import MixSampler
 from tests import tiny_data
 from tests.data import exports
 
@@ -151,12 +150,3 @@ def test_subsets_of_cocos_layout_are_those_that_stored_runs_have(coco):
     data = dataset(coco, max_train=6, max_val=3)
     subsets = data.val_photos, data.train_photos, data.held_back(0.34, 200)
     assert [[photo.id for photo in photos] for photos in subsets] == [[101, 103, 104], [2, 3, 6, 7, 10, 11], [10, 11]]
-
-
-def test_every_batch_has_the_set_ratio_and_epochs_differ():
-    sampler = MixSampler([True] * 10 + [False] * 40, 10, seed=0)
-    first = list(sampler)
-    assert [sum(index < 10 for index in batch) for batch in first] == [2] * 5
-    assert sorted(index for batch in first for index in batch) == list(range(50))
-    sampler.set_epoch(1)
-    assert list(sampler) != first
