@@ -2,7 +2,8 @@
 
 from lit_hallu.callbacks.cost import TrainingCost
 from lit_hallu.callbacks.evaluation import EpochEvaluation
+from lit_hallu.callbacks.micro_batching import MicroBatching
 from lit_hallu.callbacks.progress import TrainingProgress
 from lit_hallu.callbacks.turns import TakeTurns
 
-__all__ = ["EpochEvaluation", "TakeTurns", "TrainingCost", "TrainingProgress"]
+__all__ = ["EpochEvaluation", "MicroBatching", "TakeTurns", "TrainingCost", "TrainingProgress"]

@@ -9,7 +9,7 @@ from lit_hallu.progress import progress
 
 
 class TrainingProgress(ProgressBar):
-    """Counts an epoch's steps. Validation and test have no bar here, since generation shows its own."""
+    """Counts an epoch's batches. Validation and test have no bar here, since generation shows its own."""
 
     _enabled = True
 
@@ -21,7 +21,7 @@ class TrainingProgress(ProgressBar):
 
     def on_train_epoch_start(self, trainer: Trainer, module: Any) -> None:
         label = f"Epoch {trainer.current_epoch + 1}"
-        self._bar = progress(label, total=self.total_train_batches, unit="step", shown=self._enabled)
+        self._bar = progress(label, total=self.total_train_batches, unit="batch", shown=self._enabled)
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
         self._bar.update()

@@ -1,7 +1,7 @@
 """What every LightningModule around a frozen model needs, to be safe in any Trainer."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,14 +16,13 @@ from lit_hallu.checking.verifiers import Verifier
 from lit_hallu.components import Component, find_class, parameters, plain
 from lit_hallu.datamodule import HalluDataModule
 from lit_hallu.errors import UserError
-from lit_hallu.ranks import Ranks
 from lit_hallu.vlm import VLM
 
 CHECKPOINT_FORMAT = 2
 
 
 def read_checkpoint(path: Any) -> dict[str, Any]:
-    """As plain data, so that the file can run no code."""
+    """Read a checkpoint as plain data, so that the file can run no code."""
     try:
         return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged file raises whatever the unpickler meets first
@@ -41,7 +40,6 @@ class FrozenModule(LightningModule, Component):
         if not isinstance(vlm, VLM):
             raise UserError(f"{type(self).__name__} takes a lit_hallu.VLM, such as VLM(model, processor).")
         self.vlm = vlm
-        self._own_ranks: Ranks | None = None
         self.save_hyperparameters(plain(self.options))
 
     @property
@@ -62,11 +60,20 @@ class FrozenModule(LightningModule, Component):
             raise UserError(f"{type(self).__name__} needs datamodule=HalluDataModule(vlm, ...).")
         return datamodule
 
-    @contextmanager
-    def full_precision(self) -> Iterator[None]:
-        """Outside the Trainer's autocast."""
-        with torch.autocast(self.device.type, enabled=False):
-            yield
+    def full_precision(self) -> torch.autocast:
+        """A context outside the Trainer's autocast."""
+        return torch.autocast(self.device.type, enabled=False)
+
+    def log_scores(self, scores: Mapping[str, float], prefix: str = "") -> None:
+        """Log an epoch's scores, which are the same on every rank, for loggers and callbacks."""
+        named = {prefix + key: value for key, value in scores.items()}
+        self.log_dict(named, on_step=False, on_epoch=True, batch_size=1, sync_dist=True, reduce_fx="max")
+
+    def write_scores(self, scores: Mapping[str, float], prefix: str = "") -> None:
+        """Write scores to the loggers alone, so that no callback can choose a checkpoint by them."""
+        named = {prefix + key: value for key, value in scores.items() if not math.isnan(value)}
+        for logger in self.loggers:
+            logger.log_metrics(named, self.global_step)
 
     def setup(self, stage: str) -> None:
         trainer = self.trainer
@@ -80,18 +87,7 @@ class FrozenModule(LightningModule, Component):
                 f"precision='{trainer.precision}' cannot be used, since what trains is in fp32. "
                 "The backbone's precision is set by VLM.from_pretrained(..., dtype=)."
             )
-        self._own_ranks = self._own_ranks or self.backbone.ranks
-        for vlm in (self.vlm, self.datamodule.vlm):
-            vlm.bind(trainer)
-
-    def teardown(self, stage: str) -> None:
-        """From here a rank may use the model alone, without waiting for the others."""
-        bound, own = self.backbone.ranks, self._own_ranks
-        if own and own.size != bound.size and not bound.sharded:
-            for vlm in (self.vlm, self.datamodule.vlm):
-                vlm.backbone.bind(Ranks(device=bound.device))
-                vars(vlm).pop("writer", None)
-        self._own_ranks = None
+        self.datamodule.bind(self.vlm)
 
     def build(self) -> None:
         """Make the parameters, if they are not there yet. Not in the constructor, where the rank is still unknown."""
@@ -125,13 +121,13 @@ class FrozenModule(LightningModule, Component):
         ):
             raise UserError("The checkpoint belongs to another base model.")
 
-    @classmethod
-    def upgrade(cls, checkpoint: dict[str, Any], path: Path) -> None:
+    @staticmethod
+    def upgrade(checkpoint: dict[str, Any], path: Path) -> None:
         """Bring a checkpoint of an earlier format to this one, in place."""
 
     @classmethod
     def restore_option(cls, name: str, value: Any) -> Any:
-        """From its form in a checkpoint. That may name a shipped verifier, but never code to import."""
+        """An option from its form in a checkpoint, which may name a shipped verifier, but never code to import."""
         if not (isinstance(value, dict) and {"name", "code"} <= value.keys()):
             return value
         if value["name"] not in recipes.names("verifier"):
@@ -146,8 +142,11 @@ class FrozenModule(LightningModule, Component):
         """The module with its trained weights.
 
         Args:
+            checkpoint_path: a checkpoint of any release. After an epoch that failed the guard, a method gets the
+                last weights that passed.
+            map_location: the device to move the module to.
             vlm: the base model. By default it is loaded by the name in the checkpoint.
-            options: take the place of the stored hyperparameters.
+            **options: take the place of the stored hyperparameters.
         """
         checkpoint = read_checkpoint(checkpoint_path)
         cls.upgrade(checkpoint, Path(checkpoint_path))

@@ -10,10 +10,9 @@ from lit_hallu.backbone import Backbone
 from lit_hallu.commands.config import build
 from lit_hallu.commands.config.settings import Settings
 from lit_hallu.commands.trainer import make_trainer
-from lit_hallu.datamodule import HalluDataModule
+from lit_hallu.datamodule import HalluDataModule, MixSample, TrainingSet
 from lit_hallu.messages import Exchange
 from lit_hallu.methods.obliviate.method import Obliviate
-from lit_hallu.methods.obliviate.mix import MixSample, MixSampler
 from lit_hallu.vlm import VLM
 from speed import whole_model
 from speed.bench import cold, prepare
@@ -28,6 +27,7 @@ class _StepsAlone(Obliviate):
     """Obliviate's own steps on samples that it is given, without mining and without the guard."""
 
     def setup(self, stage: str) -> None:
+        self.datamodule.serve(self.mix.cached(self.backbone), None)
         self.build()
 
     def configure_callbacks(self) -> Any:
@@ -47,7 +47,7 @@ def obliviate_of(settings: Settings, backbone: Backbone, **fixed: Any) -> Oblivi
 def train_cached(method: Obliviate, samples: Sequence[MixSample], *callbacks: Callback) -> tuple[Tensor, float]:
     """The head after one epoch over states in the method's cache, and the seconds in `Trainer.fit`."""
     module, ranks = _StepsAlone(method.vlm, **method.options), method.backbone.ranks
-    module.unlearning.samples = list(samples)
+    module.mix.examples = list(samples)
     options = {"accelerator": ranks.device.type, "limit_val_batches": 0, "enable_progress_bar": False}
     trainer = make_trainer(options, ranks, callbacks, logger=False, enable_checkpointing=False)
     _, seconds = timed(lambda: trainer.fit(module, datamodule=HalluDataModule(method.vlm, benchmarks=[])))
@@ -58,7 +58,7 @@ def train_whole(
     method: Obliviate, samples: Sequence[MixSample], exchanges: Mapping[str, Exchange]
 ) -> tuple[Tensor, float]:
     model, chat = whole_model.load(method.backbone), method.backbone.chat
-    order = MixSampler([bool(sample.forget) for sample in samples], method.batch_size, method.seed)
+    order = TrainingSet(samples, [bool(sample.forget) for sample in samples], method.batch_size, method.seed).batches(0)
     batches = [[samples[at] for at in batch] for batch in order]
     return timed(lambda: whole_model.train(model, chat, batches, exchanges, method.alpha, method.lr, method.warmup))
 
@@ -67,8 +67,8 @@ def compare(*arguments: str) -> list[Ratio]:
     """Mining is the same work on both sides, and is left out. The authors' way costs the same at any alpha."""
     settings, backbone, data = prepare(DEFAULTS, [*arguments, "model.dtype=float32"])
     method = obliviate_of(settings, backbone)
-    method.unlearning.fill(backbone, data, method.held_back(data))
-    samples, exchanges = method.unlearning.samples, method.unlearning.exchanges
+    method.mix.fill(backbone, data, method.held_back(data))
+    samples, exchanges = method.mix.examples, method.mix.exchanges
     with cold(backbone) as empty:
         _, caching = timed(lambda: empty.cache_states(list(exchanges.values())))
         methods = [obliviate_of(settings, empty, alpha=alpha) for alpha in ALPHAS]

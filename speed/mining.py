@@ -19,7 +19,7 @@ from lit_hallu.backbone.loading import measure
 from lit_hallu.commands.config import build
 from lit_hallu.commands.config.settings import Settings
 from lit_hallu.commands.planning.work import CAPTION_TOKENS, PROMPT_TOKENS
-from lit_hallu.methods.mining import round_size
+from lit_hallu.datamodule.mining import round_size
 from lit_hallu.methods.workload import HALLUCINATING
 from speed.qwen2vl7b import write_outline
 from speed.tiny import narrow_backbone, write_lengths

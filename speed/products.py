@@ -4,7 +4,7 @@ import torch
 
 from lit_hallu.backbone.engine import add_product
 from lit_hallu.commands.config import build
-from lit_hallu.methods.obliviate.mix import MixSample
+from lit_hallu.datamodule import MixSample
 from speed.bench import cold, settings_of
 from speed.epoch import obliviate_of, train_cached
 from speed.ratio import Ratio, timed

@@ -17,9 +17,9 @@ from lit_hallu.callbacks.cost import memory_in_use
 from lit_hallu.commands.config import build
 from lit_hallu.data.corpus import from_captions
 from lit_hallu.data.formats.coco import read_split
+from lit_hallu.datamodule import MixSample
 from lit_hallu.files import digest
 from lit_hallu.methods.obliviate.method import Obliviate
-from lit_hallu.methods.obliviate.mix import MixSample
 from speed.bench import cold, settings_of
 from speed.epoch import obliviate_of, train_cached
 from speed.ratio import Ratio, timed

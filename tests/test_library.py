@@ -129,7 +129,7 @@ def test_any_logger_and_callback_sees_the_torchmetrics(vlm, data, monkeypatch):
 @pytest.mark.parametrize("verdicts", ["pf", "fp", "fpf"])
 @pytest.mark.parametrize(("monitor", "mode"), [("held_back/chair_i", "min"), ("held_back/f1", "max")])
 def test_an_epoch_that_fails_the_guard_is_never_the_best(verdicts, monitor, mode, vlm, data, monkeypatch):
-    monkeypatch.setattr("lit_hallu.methods.base._SHARES", ())  # test_guard has those
+    monkeypatch.setattr("lit_hallu.methods.delivery.SHARES", ())  # test_guard has those
     heads, pending = [], iter(verdicts)
 
     def faults(*_):

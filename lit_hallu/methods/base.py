@@ -1,27 +1,29 @@
-"""What all methods share: validation under the guard, the benchmarks, and delivering the last model that passed."""
+"""The base of all methods: what a subclass writes, and the Lightning hooks that validate, test and deliver it."""
 
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
-import torch
 from torch import Tensor
 
 from lit_hallu.artifacts import EditFile, HeadFile
 from lit_hallu.backbone import Backbone, Head
-from lit_hallu.benchmarks.base import Benchmark, Outcome, Outcomes
+from lit_hallu.benchmarks.base import Benchmark, Outcomes
 from lit_hallu.benchmarks.captions.chair import ChairBenchmark
+from lit_hallu.components import Whole
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.photos import Photo
 from lit_hallu.data.pictures import Picture
-from lit_hallu.datamodule import Batches, HalluDataModule
+from lit_hallu.datamodule import TrainingSet
 from lit_hallu.errors import UserError, some
+from lit_hallu.files import write_records
 from lit_hallu.lightning_base import FrozenModule
-from lit_hallu.messages import Prompt, Reply
-from lit_hallu.methods import format1
-from lit_hallu.methods.guard import OTHER_PROMPTS, PROMPTS_OF_A_KIND, Guard
+from lit_hallu.methods import migrations
+from lit_hallu.methods.delivery import Weights, largest_share, weights_of
+from lit_hallu.methods.guard import Guard
+from lit_hallu.methods.guard_check import GuardCheck
 from lit_hallu.methods.history import History
 from lit_hallu.methods.workload import Workload
 from lit_hallu.vlm import VLM
@@ -30,8 +32,6 @@ log = logging.getLogger(__name__)
 
 # What a collapse can improve. A failed epoch logs them as NaN, which no checkpoint takes for the best.
 _GAMED = ("chair_s", "chair_i", "precision", "recall", "f1")
-# If nothing has passed the guard yet, these shares of a failing update are tried in turn.
-_SHARES = (3 / 4, 1 / 2, 1 / 4, 1 / 8, 1 / 32, 1 / 128, 1 / 1024)
 
 
 class Method(FrozenModule):
@@ -39,27 +39,26 @@ class Method(FrozenModule):
 
     Validation captions held-back training photos, and logs `held_back/*` and `guard/passed`. After `fit`, the module
     holds the last weights that passed the guard, or else the largest share of the first update that does.
-    `trainer.test` logs the benchmarks.
-
-    A subclass gives `prepare`, `train_batches`, `training_step`, `current` and `write`. For a loss of your own, start
-    from `Tuning`.
+    `trainer.test` logs the benchmarks. For a method of your own, start from `Tuning` or `HeadMethod`.
     """
 
     title: ClassVar[str] = ""
     reads_text: ClassVar[bool] = True  # whether it may train on the data set's text, which the plan then counts
     advice: ClassVar[str] = "Lower the learning rate, unlearn.lr"  # if no epoch passes
-    former_options: ClassVar[dict[str, Any]] = {}  # how a checkpoint was trained, if it is older than these options
+    upgrade = staticmethod(migrations.migrate)
 
-    def __init__(self, vlm: VLM, guard: Guard | None = None, seed: int = 0) -> None:
-        self.__dict__.update(guard=guard or Guard(), seed=seed)  # before the hyperparameters are saved
+    def __init__(self, vlm: VLM, guard: Guard | None = None, seed: Whole = 0) -> None:
         super().__init__(vlm)
-        self.guard: Guard
-        self.seed: int
+        self.guard, self.seed = guard or Guard(), seed
+        if "guard" in self.hparams:
+            self.hparams["guard"] = self.guard.describe()
         self.history = History()
         self.notes: list[str] = []
         self.outcomes: Outcomes = {}  # of the last `trainer.test`
-        self._passed: dict[str, Tensor] | None = None  # the last weights that passed the guard
-        self._initial: dict[str, Tensor] | None = None  # those before training, until some have passed
+        self.train_set: TrainingSet[Any] | None = None  # `prepare` sets it, for the DataModule to serve
+        self._passed: Weights | None = None  # the last weights that passed the guard
+        self._initial: Weights | None = None  # those before training, until some have passed
+        self._prepared: dict[str, Any] = {}  # the history's details that `prepare` gave
         self._epoch = 0  # from 1: the epoch of the last step
 
     @property
@@ -68,7 +67,14 @@ class Method(FrozenModule):
 
     def check(self, data: Dataset) -> None:
         """Refuse what cannot work, before any long work."""
+        self.check_model()
         self.require_bounded(data)
+        self.check_data(data)
+
+    def check_model(self) -> None:
+        """Refuse a way of loading the model that the method cannot train."""
+
+    def check_data(self, data: Dataset) -> None:
         if data.images:
             raise UserError(f"method={self.name} needs annotations. With data.images, use method=distill or tilt.")
 
@@ -78,7 +84,7 @@ class Method(FrozenModule):
         data.require_bounded()
 
     def data_digest(self, data: Dataset) -> str:
-        """Of all that it trains on. A run resumes only if this is the same."""
+        """A digest of all that the method trains on. A run resumes only if this is the same."""
         return data.corpus_digest(self.held_back(data))
 
     def workload(self, photos: int, answer_tokens: float) -> Workload:
@@ -86,10 +92,7 @@ class Method(FrozenModule):
         return Workload(captions=photos)
 
     def prepare(self, data: Dataset) -> Iterable[Picture | None]:
-        """The long work before the first step, such as mining. Returns the pictures that it trains on."""
-        raise NotImplementedError
-
-    def train_batches(self, datamodule: HalluDataModule) -> Any:
+        """The long work before the first step, such as mining. Returns the pictures that the method trains on."""
         raise NotImplementedError
 
     def current(self) -> tuple[Backbone, Head | None]:
@@ -103,33 +106,26 @@ class Method(FrozenModule):
     def release(self) -> None:
         """Free what training holds. Call it only once the weights are saved."""
 
+    def records(self) -> list[dict[str, Any]]:
+        """The lines of `mined.jsonl`, as far as they are known."""
+        return []
+
     def publish(self, folder: Path) -> None:
-        """Write what else a reader of the run needs, as far as it is known."""
+        """Write what a reader of the run needs besides the weights. It is also called if training fails."""
+        if records := self.records():
+            write_records(folder / "mined.jsonl", records)
 
     def uses_verifier(self, data: Dataset) -> bool:
-        """Whether a verifier makes its labels, so that a checker's estimate is no fair measure of it."""
+        """Whether a verifier makes the labels, so that a checker's estimate is no fair measure of the method."""
         return False
 
     def example(self, data: Dataset) -> dict[str, Any]:
-        """A training caption before and after, as `methods.example` gives it, or nothing."""
+        """A training caption before and after training, or nothing."""
         return {}
-
-    def guard_notes(self) -> list[str]:
-        """What failed the guard, and which weights are delivered."""
-        history, share = self.history, self.history.details.get("delivered_share", 1)
-        notes = [
-            f"Epoch {epoch} failed the guard: its replies were {' and '.join(faults)}."
-            for epoch, faults in enumerate(history.faults, 1)
-            if faults
-        ]
-        if share < 1:
-            part = f"{100 * share:.3g}% of the update of epoch {history.delivered_epoch}"
-            return [*notes, f"The weights have {part}, the largest share tried that passed. {self.advice}."]
-        return [*notes, f"The weights are those of epoch {history.delivered_epoch}, the last that passed the guard."]
 
     def summary(self, data: Dataset) -> list[str]:
         """What the report says of the training."""
-        return [*self.guard_notes(), *self.notes]
+        return [*self.history.guard_notes(self.advice), *self.notes]
 
     def held_back(self, data: Dataset) -> list[Photo]:
         return data.held_back(self.guard.share, self.guard.max_images)
@@ -140,129 +136,79 @@ class Method(FrozenModule):
     def setup(self, stage: str) -> None:
         super().setup(stage)
         if stage == "fit":
-            self.require_bounded(self.datamodule.declared[0])
-            data, trainer = self.datamodule.dataset, self.trainer
-            if 0 in (trainer.max_steps, trainer.max_epochs, trainer.limit_train_batches):
-                name = next(n for n in ("max_steps", "max_epochs", "limit_train_batches") if getattr(trainer, n) == 0)
-                raise UserError(f"trainer.{name}=0 leaves no step to train.")
-            self.check(data)
-            self.notes = []
-            self.history.add_training(self.prepare(data), self.datamodule.suite.pictures)
-            self.history.model_labelled |= self.uses_verifier(data)
-            self._prepared = dict(self.history.details)
-            # Now, while the untouched model is the only one in memory.
-            benchmark = self.held_back_benchmark(data)
-            self._untouched_replies = benchmark.ask(benchmark.items, self.backbone, None)
-            self._untouched_others = self._other_replies(data, self.backbone, None)
+            self._prepare_fit()
+        if stage != "test":
+            self.datamodule.serve(self.train_set, self.held_back(self.datamodule.dataset))
         self.build()
-        if stage == "fit":
-            self._initial = self._weights()
+        self._initial = weights_of(self) if stage == "fit" else None
 
-    def _other_replies(self, data: Dataset, model: Backbone, head: Head | None) -> dict[str, list[Reply]]:
-        """By the kind of prompt, at the length that users get. The training prompt is one, if it had fewer tokens."""
-        pictures = [photo.picture for photo in self.held_back(data)]
-        prompts, limit = self.guard.other_prompts(pictures), max(data.max_new_tokens, self.guard.max_new_tokens)
-        kinds = {text: kind for kind, texts in OTHER_PROMPTS.items() for text in texts}
-        if limit > data.max_new_tokens:
-            prompts += [Prompt(picture, data.prompt) for picture in pictures[:PROMPTS_OF_A_KIND]]
-        replies: dict[str, list[Reply]] = {}
-        for prompt, reply in zip(prompts, model.generate(prompts, limit, head, "Other prompts"), strict=True):
-            replies.setdefault(kinds.get(prompt.text, f"a limit of {limit} tokens"), []).append(reply)
-        return replies
+    def _prepare_fit(self) -> None:
+        for name in ("max_steps", "max_epochs", "limit_train_batches"):
+            if getattr(self.trainer, name) == 0:
+                raise UserError(f"trainer.{name}=0 leaves no step to train.")
+        if self.datamodule.mix:
+            raise UserError(f"{type(self).__name__} takes its data's options itself. Drop mix= from HalluDataModule.")
+        self.require_bounded(self.datamodule.declared[0])  # before the benchmarks are downloaded
+        data = self.datamodule.dataset
+        self.check(data)
+        self.notes = []
+        self.history.add_training(self.prepare(data), self.datamodule.suite.pictures)
+        self.history.model_labelled |= self.uses_verifier(data)
+        self._prepared = dict(self.history.details)
+        # Now, while the untouched model is the only one in memory.
+        self.guard_check = GuardCheck(self.guard, data, self.held_back_benchmark(data), self.backbone)
 
-    def other_faults(self, data: Dataset, model: Backbone, head: Head | None) -> list[str]:
-        return [
-            fault
-            for kind, replies in self._other_replies(data, model, head).items()
-            for fault in self.guard.other_faults(self._untouched_others[kind], replies, data.train_lexicon, kind)
-        ]
-
-    def scores(self, benchmark: Benchmark, replies: Sequence[Reply]) -> tuple[dict[str, float], Outcome]:
-        """Each rank updates the benchmark's torchmetric with its share of the items, and `compute` joins them."""
-        outcome, metric = benchmark.score(replies), benchmark.metric()
-        if metric is None:
-            return outcome.values(), outcome
-        share = slice(self.global_rank, None, self.trainer.world_size)
-        benchmark.update(metric.to(self.device), benchmark.items[share], replies[share])
-        return outcome.values() | {key: float(value) for key, value in metric.compute().items()}, outcome
-
-    def _log_scores(self, scores: dict[str, float]) -> None:
-        """They are the same on every rank."""
-        self.log_dict(scores, on_step=False, on_epoch=True, batch_size=1, sync_dist=True, reduce_fx="max")
+    def _untouched_scores(self) -> dict[str, float]:
+        return self.held_back_benchmark(self.datamodule.dataset).score(self.guard_check.untouched_captions).values()
 
     def _examine(self) -> tuple[dict[str, float], list[str]]:
-        """The held-back scores of the weights as they are; and in `fit`, their faults."""
-        data = self.datamodule.dataset
-        benchmark, (model, head) = self.held_back_benchmark(data), self.current()
-        scores, _ = self.scores(benchmark, benchmark.ask(benchmark.items, model, head))
-        if self.trainer.state.fn != "fit":
-            return scores, []
-        faults = self.guard.faults(benchmark.score(self._untouched_replies).values(), scores)
-        faults = faults or self.other_faults(data, model, head)
+        """The held-back scores of the weights as they are, and the guard's faults with them."""
+        model, head = self.current()
+        scores = self.held_back_benchmark(self.datamodule.dataset).run(model, head).values()
+        faults = self.guard.faults(self._untouched_scores(), scores) or self.guard_check.other_faults(model, head)
         if not all(value.isfinite().all() for value in self.parameters()):
             faults.append("from weights that are not finite")
         return scores, faults
 
-    def _keep_passed(self, share: float = 1) -> None:
-        self.history.delivered_epoch, self._passed, self._initial = self._epoch, self._weights(), None
-        self.history.details["delivered_share"] = share
-
-    def _keep_largest_share(self, initial: dict[str, Tensor]) -> None:
-        """Move each weight only a part of the way that training moved it. Training then goes on from the whole way."""
-        trained = self._weights()
-        if not all(value.isfinite().all() for value in trained.values()):
-            return  # no share of such an update is finite either
-        try:
-            for share in _SHARES:
-                log.info("Trying %.3g%% of the update.", 100 * share)
-                scaled = {name: torch.lerp(initial[name], value, share) for name, value in trained.items()}
-                self.load_state_dict(scaled, strict=False)
-                if not self._examine()[1]:
-                    self._keep_passed(share)
-                    return
-        finally:
-            self.load_state_dict(trained, strict=False)
+    def _keep(self, share: float, weights: Weights) -> None:
+        self._passed, self._initial = weights, None
+        self.history.delivered_epoch, self.history.details["delivered_share"] = self._epoch, share
 
     def _run_guard(self) -> dict[str, float]:
-        """Record the verdict on the weights as they are, and return what to log."""
+        """Record the verdict on the weights as they are, and return their held-back scores."""
         scores, faults = self._examine()
-        logged = {f"held_back/{key}": value for key, value in scores.items()}
-        if self.trainer.state.fn != "fit":
-            return logged
         if faults:
             log.warning("Epoch %d fails the guard: its replies are %s.", self._epoch, " and ".join(faults))
-            logged |= {f"held_back/{key}": math.nan for key in _GAMED}
-            if self._initial and not self.history.delivered_epoch:
-                self._keep_largest_share(self._initial)
+            scores |= dict.fromkeys(_GAMED, math.nan)
+            initial = None if self.history.delivered_epoch else self._initial
+            if initial and (found := largest_share(self, initial, lambda: not self._examine()[1])):
+                self._keep(*found)
         else:
-            self._keep_passed()
+            self._keep(1, weights_of(self))
         self.history.faults.append(faults)
         self.history.guarded_step = self.global_step
-        return logged | {"guard/passed": float(not faults)}
-
-    def _weights(self) -> dict[str, Tensor]:
-        state = self.state_dict()
-        return {name: value.to("cpu", copy=True) for name, value in state.items() if name != "_extra_state"}
+        return scores
 
     def on_train_start(self) -> None:
         if self.global_step == 0:
-            values = self.held_back_benchmark(self.datamodule.dataset).score(self._untouched_replies).values()
-            for logger in self.loggers:
-                logger.log_metrics({f"held_back/{key}": value for key, value in values.items()}, 0)
+            self.write_scores(self._untouched_scores(), "held_back/")
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         self._epoch = self.current_epoch + 1
 
-    def val_batches(self, datamodule: HalluDataModule) -> Batches:
-        """One batch, so that no limit on batches can show the guard a part of its photos."""
-        return Batches([self.held_back(datamodule.dataset)])
-
     def validation_step(self, photos: list[Photo], index: int) -> None:
-        resumed = self.trainer.state.fn == "fit" and self.global_step == self.history.guarded_step
-        if not (self.trainer.sanity_checking or resumed):
-            with self.full_precision():
-                # Lightning would log one step earlier than it does for the same weights in `trainer.test`.
-                self._log_scores(self._run_guard() | {"step": float(self.global_step)})
+        fitting = self.trainer.state.fn == "fit"
+        if self.trainer.sanity_checking or (fitting and self.global_step == self.history.guarded_step):
+            return  # a resumed run may repeat the validation that it was saved after
+        with self.full_precision():
+            if fitting:
+                self.log_scores(self._run_guard(), "held_back/")
+                self.log_scores({"guard/passed": float(not self.history.failing)})
+            else:
+                benchmark = self.held_back_benchmark(self.datamodule.dataset)
+                self.log_scores(benchmark.run(*self.current()).values(), "held_back/")
+        # Lightning would log one step earlier than it does for the same weights in `trainer.test`.
+        self.log_scores({"step": float(self.global_step)})
 
     def on_train_end(self) -> None:
         """The Trainer may have stopped between validations, or have had none."""
@@ -272,37 +218,30 @@ class Method(FrozenModule):
     def on_fit_end(self) -> None:
         self.on_train_end()  # Lightning skips that hook if a resumed run has no step left
         self._deliver()
-        self._require_passed()
+        self.history.require_passed(self.advice)
 
     def _deliver(self) -> None:
         if self.history.failing and self._passed is not None:
             self.load_state_dict(self._passed, strict=False)
 
-    def _require_passed(self) -> None:
-        if self.history.failing and not self.history.delivered_epoch:
-            verdicts = "; ".join(f"epoch {n}: {' and '.join(each)}" for n, each in enumerate(self.history.faults, 1))
-            raise UserError(
-                "No epoch passed the guard, and no share of its update, so there is no head. The replies were, "
-                f"after {verdicts}. {self.advice}: the cache makes another try quick."
-            )
-
-    def test_batches(self, datamodule: HalluDataModule) -> Batches:
-        """A batch is a benchmark, by its name."""
-        if seen := sorted({each.path.name for each in self.history.seen(datamodule.suite.pictures)}):
+    def on_test_start(self) -> None:
+        if seen := sorted({each.path.name for each in self.history.seen(self.datamodule.suite.pictures)}):
             raise UserError(f"This module was trained on images that would be scored: {some(seen)}.")
-        return Batches(list(datamodule.suite.benchmarks))
 
-    def test_step(self, name: str, index: int) -> None:
-        benchmark = self.datamodule.suite.benchmarks[name]
+    def test_step(self, benchmark: Benchmark, index: int) -> None:
         with self.full_precision():
-            scores, self.outcomes[name] = self.scores(benchmark, benchmark.ask(benchmark.items, *self.current()))
-        self._log_scores({f"{name}/{key}": value for key, value in scores.items()})
+            self.outcomes[benchmark.name] = benchmark.run(*self.current())
+        self.log_scores(self.outcomes[benchmark.name].values(), f"{benchmark.name}/")
 
     def save_head(self, path: str | Path) -> HeadFile:
-        """Write what has changed, with a model card, for `apply_head`, `head=` and `export`."""
-        self._require_passed()
-        self.build()
+        """Write what has changed, with a model card, for `apply_head`, `head=` and `export`.
+
+        Args:
+            path: the file, such as "head.safetensors".
+        """
         history = self.history
+        history.require_passed(self.advice)
+        self.build()
         card: dict[str, Any] = {"method": ", then ".join([*history.earlier, self.title or self.name])}
         card["model_labelled"] = history.model_labelled
         file = self.file_kind.of(
@@ -316,7 +255,7 @@ class Method(FrozenModule):
 
     def set_extra_state(self, state: Tensor) -> None:
         self.history = History.unpack(state)
-        self.history.details = getattr(self, "_prepared", {}) | self.history.details
+        self.history.details = self._prepared | self.history.details
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
@@ -324,35 +263,19 @@ class Method(FrozenModule):
             checkpoint["lit_hallu"]["passed"] = self._passed
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if "lit_hallu" not in checkpoint and self._trainer and self._trainer.ckpt_path:
-            self.upgrade(checkpoint, Path(self._trainer.ckpt_path))
-        if checkpoint.get("lit_hallu", {}).get("module") == format1.ANY_METHOD:
-            format1.complete(checkpoint, self.name, self.backbone)
+        stage = self._trainer and self._trainer.state.fn  # None in `load_from_checkpoint`
+        if stage and self.trainer.ckpt_path:
+            migrations.migrate(checkpoint, Path(self.trainer.ckpt_path))
+        migrations.migrate_for(self, checkpoint, resuming=stage == "fit")
         super().on_load_checkpoint(checkpoint)
         self._epoch = checkpoint["epoch"] + 1  # a run may resume with a validation, before any step
-        for name, value in self.former_options.items():
-            if name not in checkpoint.get("hyper_parameters", {}):
-                setattr(self, name, value)
-                self.hparams[name] = value
-        weights = {name: value for name, value in checkpoint["state_dict"].items() if name != "_extra_state"}
-        self._passed = checkpoint["lit_hallu"].get("passed", weights)
-        if self._trainer and self._trainer.state.fn == "test" and self._trainer.state.status == "running":
-            failed = History.unpack(checkpoint["state_dict"]["_extra_state"]).failing
-            checkpoint["state_dict"] |= (self._passed or {}) if failed else {}
-
-    @classmethod
-    def upgrade(cls, checkpoint: dict[str, Any], path: Path) -> None:
-        format1.upgrade(checkpoint, path)
+        state = checkpoint["state_dict"]
+        self._passed = checkpoint["lit_hallu"].get("passed", {k: v for k, v in state.items() if k != "_extra_state"})
+        if stage in (None, "test") and History.unpack(state["_extra_state"]).failing:
+            state |= self._passed or {}  # only training goes on from weights that failed the guard
 
     @classmethod
     def restore_option(cls, name: str, value: Any) -> Any:
         if name == "guard" and value:
             return Guard(**{key: each for key, each in value.items() if key not in ("name", "code")})
         return super().restore_option(name, value)
-
-    @classmethod
-    def load_from_checkpoint(cls, *arguments: Any, **options: Any) -> Self:
-        """As `FrozenModule`'s. After an epoch that failed the guard, it has the last weights that passed."""
-        module = super().load_from_checkpoint(*arguments, **options)
-        module._deliver()
-        return module

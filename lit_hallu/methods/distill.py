@@ -13,13 +13,13 @@ from lit_hallu.backbone import Backbone, Head, Trainable
 from lit_hallu.backbone.loading import Chat
 from lit_hallu.checking.extraction import Extractor
 from lit_hallu.checking.verifiers import Verifier
-from lit_hallu.components import Amount, Count, Share, Whole, make
+from lit_hallu.components import Amount, Count, Whole, make
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.pictures import Picture
 from lit_hallu.data.subsets import first_photos
 from lit_hallu.decoding.candidates import Checked, check
 from lit_hallu.errors import UserError
-from lit_hallu.files import digest, read_json, write_json, write_records
+from lit_hallu.files import digest, read_json, write_json
 from lit_hallu.messages import Draw, Exchange, Prompt
 from lit_hallu.methods.baselines.editing import Editing
 from lit_hallu.methods.baselines.tuning import Tuning
@@ -75,8 +75,12 @@ class Distill(Tuning[RatedCaption]):
         anchor: the weight of KL(untouched, new) at each token.
         samples: sampled captions of each photo, beside the greedy one.
         max_photos: the most photos to train on.
+        lr: the peak learning rate.
+        batch_size: captions in a step of the optimiser, over all ranks together.
+        rank: LoRA's rank.
         verifier: gives each object its confidence; by default the checker.
-        lr, warmup, batch_size, rank, scale, guard, seed: as for `Tuning`.
+        guard: the floors and ceilings that an epoch must keep.
+        **options: the other arguments of `Tuning`.
 
     Example::
 
@@ -99,15 +103,13 @@ class Distill(Tuning[RatedCaption]):
         samples: Whole = 2,
         max_photos: Count = 2000,
         lr: Amount = 2e-4,
-        warmup: Share = 0.05,
         batch_size: Count = 8,
         rank: Count = 16,
-        scale: Amount = 2.0,
         verifier: Verifier | str | None = None,
         guard: Guard = FLOORS,
-        seed: Whole = 0,
+        **options: Any,
     ) -> None:
-        super().__init__(vlm, lr, warmup, batch_size, rank, scale, guard, seed)
+        super().__init__(vlm, lr, batch_size=batch_size, rank=rank, guard=guard, **options)
         self.strength, self.gain, self.anchor, self.samples = strength, gain, anchor, samples
         self.max_photos, self.verifier = max_photos, verifier
         self._records: list[dict[str, Any]] = []
@@ -117,7 +119,6 @@ class Distill(Tuning[RatedCaption]):
         data.require_bounded()
 
     def check_data(self, data: Dataset) -> None:
-        self.require_bounded(data)
         data.obtain(picture for picture in self._pictures(data) if not picture.url)
 
     def _pictures(self, data: Dataset) -> list[Picture]:
@@ -161,16 +162,17 @@ class Distill(Tuning[RatedCaption]):
                 f"Nothing to forget: the verifier doubts no object in {len(replies)} captions. Use more images."
             )
         backbone.cache_states([each.exchange for each in examples], "Reference")
-        rewards = torch.tensor([reward for each in examples for _, reward in each.sentences]).clamp(
-            -_MAX_WEIGHT, _MAX_WEIGHT
-        )
+        rewards = torch.tensor([reward for each in examples for _, reward in each.sentences])
+        rewards = rewards.clamp(-_MAX_WEIGHT, _MAX_WEIGHT)
         # The two signs weigh the same in all, or the model would learn to name fewer objects, or more.
         self._balance = float(-rewards[rewards < 0].sum() / rewards[rewards > 0].sum().clamp(min=1))
         return examples, pictures
 
-    def publish(self, folder: Path) -> None:
-        if self._records:
-            write_records(folder / "mined.jsonl", self._records)
+    def records(self) -> list[dict[str, Any]]:
+        return self._records
+
+    def exchanges(self, example: RatedCaption) -> list[Exchange]:
+        return [example.exchange]
 
     def loss(self, model: Trainable, example: RatedCaption, batch: Sequence[RatedCaption]) -> Tensor:
         exchange = example.exchange

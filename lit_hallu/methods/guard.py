@@ -72,9 +72,14 @@ class Guard(Component):
     """The floors and ceilings that a trained model must keep, on training photos that are held back.
 
     Args:
-        share, max_images: how many training photos are held back.
-        min_length, max_length, min_recall: as multiples of the untouched model's.
-        max_empty_rise, max_repetition_rise, max_truncated_rise: in points.
+        share: the share of the training photos that is held back.
+        max_images: the most photos that are held back.
+        min_length: the shortest that replies may be, as a multiple of the untouched model's words.
+        min_recall: the least recall, as a multiple of the untouched model's.
+        max_empty_rise: the points by which the share of empty replies may rise.
+        max_repetition_rise: the points by which repetition may rise.
+        max_length: the longest that replies may be, as a multiple of the untouched model's words.
+        max_truncated_rise: the points by which the share of cut-off replies may rise.
         max_new_tokens: replies are checked up to this length, even if training used shorter ones. The default is
             the length that `caption` gives.
 

@@ -12,7 +12,15 @@ from lit_hallu.vlm import VLM
 
 
 class HeadMethod(Method):
-    """A method that changes `lm_head` alone, which it holds in fp32 as `lm_head.weight`."""
+    """A method that changes `lm_head` alone, which it holds in fp32 as `lm_head.weight`.
+
+    Write `prepare`, `train_batches`, `training_step` and `configure_optimizers`.
+
+    Args:
+        vlm: the frozen model.
+        guard: the floors and ceilings that an epoch must keep.
+        seed: of any random choice.
+    """
 
     learns_by_gradient: ClassVar[bool] = True
 

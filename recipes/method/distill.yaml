@@ -3,7 +3,7 @@ _target_: lit_hallu.methods.distill.Distill
 _arguments_:
   distill: [strength, gain, anchor, samples, max_photos]
   unlearn: [lr, warmup, batch_size]
-  tune: [rank, scale]
+  tune: [rank, scale, micro_batch_size]
 # What a recipe has set for another method does not carry over: null is the class's own default.
 unlearn: {lr: null, batch_size: null}
 tune: {rank: null, scale: null}

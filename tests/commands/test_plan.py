@@ -15,10 +15,9 @@ from lit_hallu.commands.config.settings import Settings
 from lit_hallu.commands.planning.disk import Need, require_room
 from lit_hallu.commands.planning.space import Footprint
 from lit_hallu.commands.planning.work import FitCounts
-from lit_hallu.datamodule import HalluDataModule
+from lit_hallu.datamodule import HalluDataModule, mining
 from lit_hallu.errors import UserError
 from lit_hallu.fit import fit
-from lit_hallu.methods import mining
 from lit_hallu.methods.workload import HALLUCINATING
 from speed.mining import mining_rounds, reply_lengths
 from speed.qwen2vl7b import write_outline
@@ -101,7 +100,7 @@ def test_it_counts_the_numbers_that_train(name, arguments):
 def test_its_rounds_are_those_of_mining(wanted, backbone_of, monkeypatch):
     sizes = []
 
-    def hallucinating_as_assumed(candidates, *_):
+    def hallucinating_as_assumed(candidates, **_):
         sizes.append(len(candidates))
         return [
             mining.Mined(None, "", (), ({},) * (int((at + 1) * HALLUCINATING) - int(at * HALLUCINATING)))

@@ -14,12 +14,12 @@ from lit_hallu import apply_head
 from lit_hallu.artifacts.edit_file import EditFile
 from lit_hallu.artifacts.locating import open_trained
 from lit_hallu.backbone.trainable import Trainable
+from lit_hallu.datamodule import mining
 from lit_hallu.errors import UserError
 from lit_hallu.evaluate import evaluate
 from lit_hallu.export import export
 from lit_hallu.fit import fit
 from lit_hallu.messages import Exchange, Prompt
-from lit_hallu.methods import mining
 from lit_hallu.methods.baselines import hadpo, less_is_more, nullu, povid, tuning
 from lit_hallu.methods.baselines import pairs as pairs_module
 from lit_hallu.methods.baselines.finetune import Lora
@@ -118,10 +118,10 @@ def test_a_step_follows_the_gradient_of_obliviates_loss(average, arguments, monk
         lambda self, _: seen.update({name: weight.grad.clone() for name, weight in self.model.weights.items()}),
     )
     train()
-    samples, model = method.unlearning.samples, whole_model.load(method.backbone)
+    samples, model = method.mix.examples, whole_model.load(method.backbone)
 
     def of_answer(key):
-        exchange = method.unlearning.exchanges[key]
+        exchange = method.mix.exchanges[key]
         logits = model(**whole_model.teacher_forced(method.backbone.chat, exchange)).logits[0, -len(exchange.answer) :]
         return logits.log_softmax(1)[range(len(logits)), exchange.answer]
 
@@ -245,7 +245,7 @@ def test_hadpos_files_are_read_as_its_authors_do(arguments, coco, tmp_path):
     for name, content in files.items():
         (tmp_path / name).write_text(json.dumps(content))
     command = [*arguments(), "method=hadpo", "data.preference_images=vg", "caption.prompt=Say."]
-    found = method_of(*command, "data.preferences=[desc.json,pope.json]")[0].source.given
+    found = method_of(*command, "data.preferences=[desc.json,pope.json]")[0].given
     expected = [("7.jpg", ("Say.",), "a cat", "a bus")] * 2 + [("8.jpg", ("A dog?",), "No", "Yes")]
     assert sorted((each.picture.path.name, each.turns, each.chosen, each.rejected) for each in found) == expected
     with pytest.raises(UserError, match=r"odd\.json, record 1,.*lacks its image 5"):
@@ -256,8 +256,9 @@ def test_hadpos_files_are_read_as_its_authors_do(arguments, coco, tmp_path):
 
 
 def test_what_cannot_work_is_refused_before_any_weights_load(arguments, passes):
-    with pytest.raises(UserError, match="cannot be quantised"):
-        fit(*arguments(), "method=lora", "model.quantize=nf4")
+    for name in ("full", "nullu"):
+        with pytest.raises(UserError, match="cannot be quantised"):
+            fit(*arguments(), f"method={name}", "model.quantize=nf4")
     with pytest.raises(UserError, match=r"data\.preferences does not apply"):
         fit(*arguments(), "data.preferences=any.json")
     assert passes == {"encode": 0, "read": 0}

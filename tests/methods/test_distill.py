@@ -43,14 +43,14 @@ def test_doubted_sentences_become_less_likely_and_every_file_holds_the_gain(argu
     method, _, train = method_of(*arguments(), *DISTILL)
     file, backbone = train(), method.backbone
     edited, changes = backbone.edited(file), []
-    for example in method._examples:
+    for example in method.train_set.examples:
         before, after = (
             log_probs(logits_of(each, example.exchange), example.exchange.answer) for each in (backbone, edited)
         )
         changes += [float((after - before)[places].sum()) for places, reward in example.sentences if reward < -1]
     assert sum(change < 0 for change in changes) > 0.8 * len(changes)
 
-    exchange = method._examples[0].exchange
+    exchange = method.train_set.examples[0].exchange
     expected, inputs = logits_of(edited, exchange), whole_model.teacher_forced(backbone.chat, exchange)
     assert not torch.allclose(expected, method.model.logits([exchange])[0], atol=1e-2)
     adapted = PeftModel.from_pretrained(AutoModelForImageTextToText.from_pretrained(tiny("llava")), "distill/adapter")

@@ -9,10 +9,10 @@ from lit_hallu.backbone.engine.cpu_kernels import add_product
 from lit_hallu.backbone.head import Head
 from lit_hallu.commands.config import build
 from lit_hallu.commands.config.settings import Settings
+from lit_hallu.datamodule import MicroBatch, MixSample
+from lit_hallu.datamodule.tokens import read_tokens
 from lit_hallu.methods.obliviate.loss import weighted_nll
 from lit_hallu.methods.obliviate.method import Obliviate
-from lit_hallu.methods.obliviate.mix import MixSample, read_step
-from lit_hallu.ranks import Ranks
 from lit_hallu.vlm import VLM
 from speed import epoch
 from tests import tiny_data
@@ -74,7 +74,7 @@ def test_the_papers_recipes_give_the_authors_gradient(recipe, backbone_of, monke
     monkeypatch.setattr(Obliviate, "log_losses", lambda *_: None)
     method.trainer = SimpleNamespace(world_size=1)
     for average, equal in ((method.average, True), ("batch", False)):
-        loss = method.training_step(read_step(batch, store, Ranks(), average), 0)
+        loss = method.training_step(read_tokens(MicroBatch(batch, batch), store, average), 0)
         assert torch.allclose(torch.autograd.grad(loss, weight)[0], weight.grad, atol=1e-6) == equal
 
 

@@ -8,26 +8,26 @@ from torch import Tensor
 
 from lit_hallu.artifacts import EditFile
 from lit_hallu.backbone import Backbone, Head
-from lit_hallu.data.dataset import Dataset
 from lit_hallu.errors import UserError
 from lit_hallu.methods.base import Method
 
 
 class Editing(Method):
-    """It delivers an `edit.safetensors`."""
+    """A method that changes the language model, and so delivers an `edit.safetensors`."""
 
-    def check(self, data: Dataset) -> None:
-        if self.backbone.settings.quantize:
-            raise UserError(f"method={self.name} changes the backbone's weights, so they cannot be quantised.")
-        if self.backbone.ranks.size > 1:
-            raise UserError(f"method={self.name} runs on one device. Set trainer.devices=1.")
-        self.check_data(data)
+    def check_model(self) -> None:
+        if self.backbone.ranks.sharded:
+            raise UserError(f"method={self.name} needs the whole model on each device. Use strategy=ddp.")
 
-    def check_data(self, data: Dataset) -> None:
-        super().check(data)
+    def require_unquantised(self) -> None:
+        if self.backbone.settings.quantize or hasattr(self.backbone.source.config, "quantization_config"):
+            raise UserError(
+                f"method={self.name} works on the language model's own weights, so they cannot be quantised. "
+                "Use unquantised weights, or a method that trains LoRA, such as method=lora."
+            )
 
     def changes(self) -> dict[str, Tensor]:
-        """As an `EditFile` holds them."""
+        """The changed tensors, as an `EditFile` holds them."""
         raise NotImplementedError
 
     def write(self, file: EditFile) -> None:

@@ -1,19 +1,18 @@
 """DPO on pairs of a truthful and a hallucinating answer, as in HA-DPO (Zhao et al., 2023)."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 from torch.nn import functional as F
 
 from lit_hallu.backbone import Trainable
-from lit_hallu.components import Amount, Count, Positive, Share, Whole
+from lit_hallu.components import Amount, Count, Positive, Share
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.pictures import Picture
 from lit_hallu.messages import Exchange
-from lit_hallu.methods.baselines.pairs import AnswerPair, OnPairs, PairSource
+from lit_hallu.methods.baselines.pairs import AnswerPair, OnPairs
 from lit_hallu.methods.baselines.tuning import Tuning, log_probs
-from lit_hallu.methods.guard import Guard
 from lit_hallu.vlm import VLM
 
 
@@ -23,7 +22,16 @@ def dpo_loss(chosen: Tensor, rejected: Tensor, beta: float) -> Tensor:
 
 
 class HaDpo(OnPairs, Tuning[AnswerPair]):
-    """The reference is the untouched model, so its states come from the cache and it is never loaded twice."""
+    """DPO through LoRA. The reference is the untouched model, whose states come from the cache.
+
+    Args:
+        vlm: the frozen model.
+        lr: the peak learning rate.
+        warmup: the share of the steps that lead up to it.
+        rank: LoRA's rank.
+        beta: DPO's factor on the rewards.
+        **options: the arguments of `OnPairs`, which say where the pairs come from, and the others of `Tuning`.
+    """
 
     title = "HA-DPO"
     main_option = ("lr", (2e-6, 1e-5, 5e-5))
@@ -33,37 +41,30 @@ class HaDpo(OnPairs, Tuning[AnswerPair]):
         vlm: VLM,
         lr: Amount = 2e-6,
         warmup: Share = 0.0,
-        batch_size: Count = 16,
         rank: Count = 128,
-        scale: Amount = 2.0,
         beta: Positive = 0.1,
-        max_samples: Count | None = None,
-        preferences: Sequence[str | Path] = (),
-        preference_images: str | Path | None = None,
-        forget_samples: Count | None = None,
-        max_answer_tokens: Count = 1024,
-        guard: Guard | None = None,
-        seed: Whole = 0,
+        **options: Any,
     ) -> None:
-        super().__init__(vlm, lr, warmup, batch_size, rank, scale, guard, seed)
+        super().__init__(vlm, lr=lr, warmup=warmup, rank=rank, **options)
         self.beta = beta
-        self.source = PairSource(preferences, preference_images, forget_samples, max_samples, max_answer_tokens)
 
     def examples(self, data: Dataset) -> tuple[Sequence[AnswerPair], Iterable[Picture | None]]:
         pairs = self.pairs(data)
-        self.backbone.cache_states(
-            [each for pair in pairs for each in self.compared(pair)], "Reference", keep_images=True
-        )
+        compared = [each for pair in pairs for each in self.compared(pair)]
+        self.backbone.cache_states(compared, "Reference", keep_images=True)
         return pairs, [pair.chosen.prompt.picture for pair in pairs]
 
-    def compared(self, pair: AnswerPair) -> list[Exchange]:
-        return [pair.chosen, pair.rejected]
+    def exchanges(self, example: AnswerPair) -> list[Exchange]:
+        return [example.chosen, example.rejected]
 
-    def reward(self, model: Trainable, exchange: Exchange, logits: Tensor) -> Tensor:
+    def compared(self, pair: AnswerPair) -> list[Exchange]:
+        """The exchanges of which the loss needs the reference's logits."""
+        return self.exchanges(pair)
+
+    def reward(self, model: Trainable, exchange: Exchange) -> Tensor:
+        (logits,) = model.logits([exchange])
         return (log_probs(logits, exchange.answer) - log_probs(self.reference(model, exchange), exchange.answer)).sum()
 
     def loss(self, model: Trainable, example: AnswerPair, batch: Sequence[AnswerPair]) -> Tensor:
-        chosen, rejected = (
-            self.reward(model, each, model.logits([each])[0]) for each in (example.chosen, example.rejected)
-        )
+        chosen, rejected = self.reward(model, example.chosen), self.reward(model, example.rejected)
         return dpo_loss(chosen, rejected, self.beta) / len(batch)

@@ -1,19 +1,19 @@
 """Less-is-More (Yue et al., 2024): cross-entropy that never penalises a wish to end the reply."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from lit_hallu.backbone import Trainable
-from lit_hallu.components import Amount, Count, Share, Whole
+from lit_hallu.components import Amount, Count
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.pictures import Picture
+from lit_hallu.datamodule.mining import mine
+from lit_hallu.datamodule.mix import Retain, own_exchanges, reference_exchanges, retains_own
 from lit_hallu.messages import Exchange
 from lit_hallu.methods.baselines.tuning import Tuning, log_probs
-from lit_hallu.methods.guard import Guard
-from lit_hallu.methods.mining import mine
-from lit_hallu.methods.obliviate.samples import Retain, own_exchanges, reference_exchanges, retains_own
 from lit_hallu.methods.workload import Workload, mined_captions
 from lit_hallu.vlm import VLM
 
@@ -28,7 +28,15 @@ def selective_nll(logits: Tensor, tokens: Sequence[int], end: int) -> Tensor:
 class LessIsMore(Tuning[Exchange]):
     """Trains on LLaVA-Instruct's detailed descriptions, as in the paper, or else on what `retain` chooses.
 
-    `max_samples` bounds their number; without it, they are as many as mining `forget_samples` would caption.
+    Args:
+        vlm: the frozen model.
+        lr: the peak learning rate.
+        rank: LoRA's rank.
+        max_samples: the most answers to train on.
+        forget_samples: without `max_samples`, there are as many answers as mining this many would caption.
+        retain: the text to train on, as for `UnlearningMix`.
+        max_answer_tokens: where a reference answer is cut.
+        **options: the other arguments of `Tuning`.
     """
 
     title = "Less-is-More"
@@ -38,18 +46,14 @@ class LessIsMore(Tuning[Exchange]):
         self,
         vlm: VLM,
         lr: Amount = 2e-4,
-        warmup: Share = 0.05,
-        batch_size: Count = 16,
         rank: Count = 128,
-        scale: Amount = 2.0,
         max_samples: Count | None = None,
         forget_samples: Count | None = None,
         retain: Retain = "auto",
         max_answer_tokens: Count = 1024,
-        guard: Guard | None = None,
-        seed: Whole = 0,
+        **options: Any,
     ) -> None:
-        super().__init__(vlm, lr, warmup, batch_size, rank, scale, guard, seed)
+        super().__init__(vlm, lr, rank=rank, **options)
         self.max_samples, self.forget_samples = max_samples, forget_samples
         self.retain, self.max_answer_tokens = retain, max_answer_tokens
 
@@ -58,9 +62,8 @@ class LessIsMore(Tuning[Exchange]):
 
     def workload(self, photos: int, answer_tokens: float) -> Workload:
         size = self._size(photos)
-        return Workload(
-            0 if answer_tokens else size, reference_images=size * bool(answer_tokens), trained_examples=size
-        )
+        captions = 0 if answer_tokens else size
+        return Workload(captions, reference_images=size - captions, trained_examples=size)
 
     def examples(self, data: Dataset) -> tuple[Sequence[Exchange], Iterable[Picture | None]]:
         corpus, backbone = data.corpus(self.held_back(data)), self.backbone
@@ -72,6 +75,9 @@ class LessIsMore(Tuning[Exchange]):
             answers = [reference_exchanges(item.reference, backbone, self.max_answer_tokens) for item in candidates]
         examples = [each[0] for each in answers if each]
         return examples, [each.prompt.picture for each in examples]
+
+    def exchanges(self, example: Exchange) -> list[Exchange]:
+        return [example]
 
     def loss(self, model: Trainable, example: Exchange, batch: Sequence[Exchange]) -> Tensor:
         nll = selective_nll(model.logits([example])[0], example.answer, self.backbone.chat.end_token)

@@ -1,19 +1,17 @@
 """Nullu (Yang et al., 2025): project the directions of hallucination out of the upper layers' MLPs. Nothing trains."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from lit_hallu.backbone import cache_layers
-from lit_hallu.components import Count, Share, Whole
+from lit_hallu.components import Count, Share
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.pictures import Picture
-from lit_hallu.methods.baselines.pairs import OnPairs, PairSource
-from lit_hallu.methods.guard import Guard
+from lit_hallu.methods.baselines.pairs import OnPairs
 from lit_hallu.methods.optimization import SolvedAtOnce
 from lit_hallu.methods.workload import Workload
 from lit_hallu.vlm import VLM
@@ -26,30 +24,28 @@ def projection(differences: Tensor, weight: Tensor, rank: int) -> tuple[Tensor, 
 
 
 class Nullu(SolvedAtOnce, OnPairs):
-    """Removes `rank` directions from each layer's MLP, from the share `first_layer` of the depth upwards."""
+    """Removes the directions in which hallucinating answers differ most from truthful ones, from the MLPs' outputs.
+
+    Args:
+        vlm: the frozen model, which cannot be quantised.
+        rank: the directions that are removed from each layer.
+        first_layer: the share of the depth from which layers are edited.
+        **options: the arguments of `OnPairs`, which say where the pairs come from, and `guard` and `seed`.
+    """
 
     title = "Nullu"
     main_option = ("rank", (2, 4, 8))
     advice = "Lower tune.rank, or raise tune.first_layer"
 
-    def __init__(
-        self,
-        vlm: VLM,
-        rank: Count = 4,
-        first_layer: Share = 0.5,
-        max_samples: Count | None = None,
-        preferences: Sequence[str | Path] = (),
-        preference_images: str | Path | None = None,
-        forget_samples: Count | None = None,
-        max_answer_tokens: Count = 1024,
-        guard: Guard | None = None,
-        seed: Whole = 0,
-    ) -> None:
-        super().__init__(vlm, guard, seed)
+    def __init__(self, vlm: VLM, rank: Count = 4, first_layer: Share = 0.5, **options: Any) -> None:
+        super().__init__(vlm, **options)
         self.rank, self.first_layer = rank, first_layer
-        self.source = PairSource(preferences, preference_images, forget_samples, max_samples, max_answer_tokens)
         self._changes: dict[str, Tensor] = {}
         self.register_buffer("share", torch.zeros(()))  # of the projection: 1 once solved, unless the guard lowers it
+
+    def check_model(self) -> None:
+        super().check_model()
+        self.require_unquantised()
 
     def workload(self, photos: int, answer_tokens: float) -> Workload:
         return replace(super().workload(photos, answer_tokens), trained_examples=0)
@@ -84,6 +80,5 @@ class Nullu(SolvedAtOnce, OnPairs):
         checkpoint["lit_hallu"]["changes"] = self._changes
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["state_dict"].setdefault("share", torch.ones(()))
         super().on_load_checkpoint(checkpoint)
         self._changes = checkpoint["lit_hallu"]["changes"]

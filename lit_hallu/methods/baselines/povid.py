@@ -24,7 +24,15 @@ def noisy_log_prob(clean: Tensor, noised: Tensor) -> Tensor:
 
 
 class Povid(HaDpo):
-    """`noise_step` is of a diffusion of 1,000 steps. The other arguments are `HaDpo`'s."""
+    """`HaDpo`, with a second rejected answer: the tokens that the model prefers when the image is noised.
+
+    Args:
+        vlm: the frozen model.
+        lr: the peak learning rate.
+        warmup: the share of the steps that lead up to it.
+        noise_step: the strength of the noise, as a step of a diffusion of 1,000 steps.
+        **options: the other arguments of `HaDpo`.
+    """
 
     title = "POVID"
     main_option = ("lr", (1e-7, 2e-6, 2e-5))
@@ -43,9 +51,7 @@ class Povid(HaDpo):
     def workload(self, photos: int, answer_tokens: float) -> Workload:
         work = super().workload(photos, answer_tokens)
         pairs = work.given_answers // 2  # each has a third answer, about a noised image
-        return replace(
-            work, given_answers=3 * pairs, reference_images=work.reference_images + pairs, trained_examples=3 * pairs
-        )
+        return replace(work, given_answers=3 * pairs, reference_images=work.reference_images + pairs)
 
     def compared(self, pair: AnswerPair) -> list[Exchange]:
         prompt = pair.chosen.prompt
@@ -57,10 +63,7 @@ class Povid(HaDpo):
         chosen, rejected, noised = self.compared(example)
         with torch.no_grad():
             (noised_logits,) = model.logits([noised])
-        (logits,), beta = model.logits([chosen]), self.beta
-        reward = self.reward(model, chosen, logits)
-        noisy = noisy_log_prob(logits, noised_logits) - noisy_log_prob(
-            *(self.reference(model, each) for each in (chosen, noised))
-        )
-        given = self.reward(model, rejected, model.logits([rejected])[0])
-        return (dpo_loss(reward, given, beta) + dpo_loss(reward, noisy, beta)) / 2 / len(batch)
+        policy = noisy_log_prob(model.logits([chosen])[0], noised_logits)
+        reference = noisy_log_prob(self.reference(model, chosen), self.reference(model, noised))
+        rejected_rewards = torch.stack([self.reward(model, rejected), policy - reference])
+        return dpo_loss(self.reward(model, chosen), rejected_rewards, self.beta).mean() / len(batch)

@@ -1,7 +1,7 @@
 """Fine-tuning through the language model. A method gives the examples and their loss."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -10,20 +10,23 @@ from torch import Tensor, nn
 
 from lit_hallu.artifacts import EditFile
 from lit_hallu.backbone import Backbone, Head, Trainable
+from lit_hallu.backbone.loading import measure
+from lit_hallu.callbacks import MicroBatching
 from lit_hallu.components import Amount, Count, Share, Whole
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.pictures import Picture
-from lit_hallu.datamodule import HalluDataModule
+from lit_hallu.datamodule import MicroBatch, TrainingSet
 from lit_hallu.errors import UserError
 from lit_hallu.messages import Exchange
 from lit_hallu.methods.baselines.editing import Editing
 from lit_hallu.methods.guard import Guard
-from lit_hallu.methods.obliviate.mix import MixBatches, MixSampler
 from lit_hallu.methods.optimization import GradientDescent
 from lit_hallu.methods.workload import Workload
 from lit_hallu.vlm import VLM
 
 Example = TypeVar("Example")
+
+_PASS_TOKENS = 1024  # about one example of a 7B model, whose activations then take 8 GB
 
 
 def log_probs(logits: Tensor, tokens: Sequence[int] | Tensor) -> Tensor:
@@ -31,14 +34,39 @@ def log_probs(logits: Tensor, tokens: Sequence[int] | Tensor) -> Tensor:
     return -nn.functional.cross_entropy(logits, torch.as_tensor(tokens, device=logits.device), reduction="none")
 
 
+class _Batched(Trainable):
+    _ready: dict[Exchange, Tensor] | None = None
+
+    @contextmanager
+    def padded_pass(self, exchanges: Sequence[Exchange]) -> Iterator[None]:
+        """Run these exchanges together. Within the block, `logits` returns their results without another pass."""
+        self._ready = dict(zip(exchanges, self.logits(exchanges), strict=True)) if exchanges else None
+        try:
+            yield
+        finally:
+            self._ready = None
+
+    def logits(self, exchanges: Sequence[Exchange]) -> list[Tensor]:
+        if self._ready and all(each in self._ready for each in exchanges):
+            return [self._ready[each] for each in exchanges]
+        return super().logits(exchanges)
+
+
 class Tuning(GradientDescent, Editing, Generic[Example]):
-    """Trains LoRA on the language model, or without a `rank` all its weights. Write `examples` and `loss`.
+    """Trains the language model, through LoRA or wholly. Write `examples`, `exchanges` and `loss`.
+
+    A `training_step` is one padded pass over a micro-batch, and Lightning accumulates a batch's gradients.
 
     Args:
-        lr, warmup, batch_size: as for `Obliviate`.
-        rank, scale: LoRA's rank, and its alpha over its rank.
-
-    docs/extending.md has an example.
+        vlm: the frozen model. With LoRA, it may be quantised.
+        lr: the peak learning rate.
+        warmup: the share of the steps that lead up to it.
+        batch_size: examples in a step of the optimiser, over all ranks together.
+        rank: LoRA's rank. None trains all weights of the language model, and the head.
+        scale: LoRA's alpha over its rank.
+        guard: the floors and ceilings that an epoch must keep.
+        seed: of LoRA's first weights, the order of the examples, and any sampled captions.
+        micro_batch_size: examples in one pass on a device. By default, as many as fit 1,024 tokens, and at least one.
     """
 
     def __init__(
@@ -51,41 +79,66 @@ class Tuning(GradientDescent, Editing, Generic[Example]):
         scale: Amount = 2.0,
         guard: Guard | None = None,
         seed: Whole = 0,
+        micro_batch_size: Count | None = None,
     ) -> None:
         super().__init__(vlm, guard, seed)
         self.lr, self.warmup, self.batch_size, self.rank, self.scale = lr, warmup, batch_size, rank, scale
+        self.micro_batch_size = micro_batch_size
         self.trained = nn.ParameterList()  # the trained weights alone, so a checkpoint holds nothing frozen
-        self._model: Trainable | None = None
+        self._model: _Batched | None = None
+        self._micro_batching = MicroBatching()
 
     def examples(self, data: Dataset) -> tuple[Sequence[Example], Iterable[Picture | None]]:
-        """And the pictures in them. The untouched model, `self.backbone`, is at hand only now."""
+        """The training examples, and the pictures that they show. Only here may `self.backbone` be run."""
         raise NotImplementedError
 
+    def exchanges(self, example: Example) -> list[Exchange]:
+        """The prompts and answers whose logits `loss` asks for. Those of a micro-batch share one padded pass."""
+        return []
+
     def loss(self, model: Trainable, example: Example, batch: Sequence[Example]) -> Tensor:
-        """The example's part of the batch's loss."""
+        """The example's part of the loss of the whole `batch`, from `model.logits`."""
         raise NotImplementedError
+
+    def kind(self, example: Example) -> bool:
+        """Examples of the two kinds are spread evenly over the batches."""
+        return False
 
     @torch.no_grad()
     def reference(self, model: Trainable, exchange: Exchange) -> Tensor:
         """The untouched model's logits under LoRA, which leaves the head as it is. `examples` must cache the states."""
         return model.head(self.backbone.store[self.backbone.states_key(exchange)]["states"])
 
-    def kind(self, example: Example) -> bool:
-        """Examples of the two kinds are spread evenly over the batches."""
-        return False
+    def check_model(self) -> None:
+        super().check_model()
+        if not self.rank:
+            self.require_unquantised()
 
     def workload(self, photos: int, answer_tokens: float) -> Workload:
-        return replace(super().workload(photos, answer_tokens), trained_examples=photos)
+        return Workload(captions=photos, trained_examples=photos)
+
+    def _fitting_in_a_pass(self, exchanges: Sequence[list[Exchange]]) -> int:
+        """How many examples like the largest fit `_PASS_TOKENS`. One, if their size is not known."""
+        image = measure(self.backbone.source, self.backbone.dtype).image_tokens or _PASS_TOKENS
+        largest = max(sum(image + len(each.answer) for each in own) for own in exchanges)
+        return max(_PASS_TOKENS // (largest or _PASS_TOKENS), 1)
 
     def prepare(self, data: Dataset) -> Iterable[Picture | None]:
-        self._examples, pictures = self.examples(data)
-        if not self._examples:
+        examples, pictures = self.examples(data)
+        if not examples:
             raise UserError(f"method={self.name} finds no example in the training photos. Use more images.")
-        self.history.details["examples"] = len(self._examples)
+        exchanges = list(map(self.exchanges, examples))
+        lengths = [max((len(each.answer) for each in own), default=0) for own in exchanges]
+        size = self.micro_batch_size or self._fitting_in_a_pass(exchanges)
+        kinds = list(map(self.kind, examples))
+        self.train_set = TrainingSet(examples, kinds, self.batch_size, self.seed, size, lengths)
+        self._micro_batches = self.train_set.micro_batches(self.trainer.world_size)
+        self._micro_batching.start(self.trainer, self._micro_batches)
+        self.history.details["examples"] = len(examples)
         return pictures
 
     @property
-    def model(self) -> Trainable:
+    def model(self) -> _Batched:
         self.build()
         assert self._model
         return self._model
@@ -93,39 +146,27 @@ class Tuning(GradientDescent, Editing, Generic[Example]):
     def build(self) -> None:
         if self._model is None:
             with torch.inference_mode(False):
-                self._model = Trainable(self.backbone, self.rank, self.scale, self.seed)
+                self._model = _Batched(self.backbone, self.rank, self.scale, self.seed)
             self.trained.extend(self._model.weights.values())
             self.history.details["trained_numbers"] = sum(each.numel() for each in self.trained)
 
     def release(self) -> None:
         self._model, self.trained = None, nn.ParameterList()
 
-    def train_batches(self, datamodule: HalluDataModule) -> MixBatches[list[Example]]:
-        return MixBatches(
-            self._examples, MixSampler(list(map(self.kind, self._examples)), self.batch_size, self.seed), list
-        )
+    def configure_callbacks(self) -> Any:
+        return self._micro_batching
 
-    def _loss(self, example: Example) -> Tensor:
-        with self.full_precision():
-            return self.loss(self.model, example, self._batch)
-
-    def training_step(self, batch: list[Example], index: int) -> Tensor:
-        """Each example has its own pass, so memory does not grow with the batch. `backward` runs all but one."""
-        self._batch = batch
-        last = self._loss(batch[-1])
-        self._total = last.detach()
-        return last
-
-    def backward(self, loss: Tensor, *_: Any, **__: Any) -> None:
-        loss.backward()
-        scaler = getattr(self.trainer.precision_plugin, "scaler", None)  # it has scaled `loss`, under fp16
-        for example in self._batch[:-1]:
-            share = (part := self._loss(example)) / self.trainer.accumulate_grad_batches
-            (scaler.scale(share) if scaler else share).backward()
-            self._total = self._total + part.detach()
-
-    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
-        self.log_losses({"loss": self._total})
+    def training_step(self, micro_batch: MicroBatch[Example], index: int) -> Tensor:
+        exchanges = [each for example in micro_batch.examples for each in self.exchanges(example)]
+        with self.full_precision(), self.model.padded_pass(exchanges):
+            terms = [self.loss(self.model, example, micro_batch.batch) for example in micro_batch.examples]
+        if self.trainer.world_size > 1:  # DDP waits for a gradient of every weight, also from a rank without examples
+            terms += [0 * weight.sum() for weight in self.trained]
+        loss = torch.stack(terms).sum()
+        self._batch_loss: Tensor = loss.detach() + (self._batch_loss if index % self._micro_batches else 0)
+        if (index + 1) % self._micro_batches == 0 or self.trainer.is_last_batch:
+            self.log_losses({"loss": self._batch_loss})
+        return loss * self._micro_batches * self.trainer.world_size  # Lightning averages over both, and we want the sum
 
     def changes(self) -> dict[str, Tensor]:
         return self.model.changes()
@@ -140,7 +181,5 @@ class Tuning(GradientDescent, Editing, Generic[Example]):
 
     def write(self, file: EditFile) -> None:
         super().write(file)
-        if self.rank:
-            self.save_adapter(
-                file.path.with_name("adapter" if file.path.name == file.NAME else f"{file.path.stem}_adapter")
-            )
+        name = "adapter" if file.path.name == file.NAME else f"{file.path.stem}_adapter"
+        self.save_adapter(file.path.with_name(name))

@@ -5,7 +5,7 @@ from typing import Any
 
 from lit_hallu.backbone import Backbone, Head
 from lit_hallu.data.photos import Photo
-from lit_hallu.methods.mining import Mined, checked_mentions, prompt_of
+from lit_hallu.datamodule.mining import Mined, checked_mentions, prompt_of
 from lit_hallu.objects.lexicon import Lexicon
 
 

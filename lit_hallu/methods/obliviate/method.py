@@ -1,8 +1,7 @@
 """Obliviate (Li et al., 2026): unlearn hallucinated spans in `lm_head` alone."""
 
 from collections.abc import Iterable
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from torch import Tensor
 
@@ -10,15 +9,13 @@ from lit_hallu.callbacks import TakeTurns
 from lit_hallu.components import Amount, Count, Positive, Share, Whole
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.pictures import Picture
-from lit_hallu.datamodule import HalluDataModule
+from lit_hallu.datamodule import Average, Retain, TokenBatch, UnlearningMix
 from lit_hallu.methods.guard import Guard
 from lit_hallu.methods.head_method import HeadMethod
 from lit_hallu.methods.obliviate.example import unlearning_example
 from lit_hallu.methods.obliviate.loss import weighted_nll
-from lit_hallu.methods.obliviate.mix import Average, MixBatches, MixSampler, Step, read_step
-from lit_hallu.methods.obliviate.samples import Retain, UnlearningSet, unlearning_workload
 from lit_hallu.methods.optimization import GradientDescent
-from lit_hallu.methods.workload import Workload
+from lit_hallu.methods.workload import Workload, mix_workload
 from lit_hallu.vlm import VLM
 
 
@@ -30,22 +27,20 @@ class Obliviate(GradientDescent, HeadMethod):
     Args:
         vlm: the frozen model.
         alpha: the weight of the forget term.
-        lr, warmup: the peak learning rate, and the share of the steps that lead up to it.
+        lr: the peak learning rate.
+        warmup: the share of the steps that lead up to it.
         batch_size: samples in a step, over all ranks together.
         chunk_tokens: tokens whose logits exist at once.
         forget_samples: mining stops at this many hallucinating captions.
         retain_ratio: retain samples for each of those.
-        retain: the text to retain: the data's "references", or the model's "own" captions without their false
-            sentences. "auto" takes references if they are instructions, since one-line captions teach short replies.
+        retain: the text to retain: "references", "own" or "auto", as for `UnlearningMix`.
         max_answer_tokens: where a reference answer is cut.
         guard: the floors and ceilings that an epoch must keep.
         seed: of the order of the samples, and of sampled captions.
-        average: "sample" takes each term's mean within a sample and then over the samples, as the authors' code does.
-            "batch" takes it over all of a batch's tokens, which multiplies alpha by about 1 + `retain_ratio`.
+        average: whether the means are taken within each "sample" or over the "batch", as for `UnlearningMix`.
         samples: sampled captions of each photo that are mined, beside the greedy one.
         eps: AdamW's. With few samples a large one, such as 1, keeps the rows of all other tokens nearly still.
-        questions: also retain the right yes/no answer about each class that a hallucinating caption names. The paper
-            does not; without it, captions alone hardly move a small model's answers.
+        questions: also retain the right yes/no answer about each class that a hallucinating caption names.
 
     Example::
 
@@ -57,7 +52,6 @@ class Obliviate(GradientDescent, HeadMethod):
     title = "Obliviate"
     main_option = ("alpha", (0.1, 0.25, 0.5))
     advice = "Lower unlearn.alpha or unlearn.lr"
-    former_options: ClassVar[dict[str, Any]] = {"average": "batch"}
 
     def __init__(
         self,
@@ -81,42 +75,35 @@ class Obliviate(GradientDescent, HeadMethod):
         super().__init__(vlm, guard, seed)
         self.alpha, self.lr, self.warmup, self.batch_size = alpha, lr, warmup, batch_size
         self.chunk_tokens, self.average, self.eps = chunk_tokens, average, eps
-        self.unlearning = UnlearningSet(
-            forget_samples, retain_ratio, retain, max_answer_tokens, samples, seed, questions
+        self.mix = UnlearningMix(
+            forget_samples, retain_ratio, retain, max_answer_tokens, samples, seed, questions, batch_size, average
         )
         self._scratch: Tensor | None = None
 
-    def check(self, data: Dataset) -> None:
-        super().check(data)
-        self.unlearning.check(data, self.held_back(data))
+    def check_data(self, data: Dataset) -> None:
+        super().check_data(data)
+        self.mix.check(data, self.held_back(data))
 
     def workload(self, photos: int, answer_tokens: float) -> Workload:
-        return unlearning_workload(self.unlearning, photos, answer_tokens)
+        return mix_workload(self.mix, photos, answer_tokens)
 
     def prepare(self, data: Dataset) -> Iterable[Picture | None]:
-        unlearning = self.unlearning
-        unlearning.fill(self.vlm.writer, data, self.held_back(data))
-        self.backbone.cache_states(list(unlearning.exchanges.values()))
-        self.history.details, self.notes = unlearning.sizes(), unlearning.notes()
-        return unlearning.pictures()
+        self.mix.fill(self.vlm.writer, data, self.held_back(data))
+        self.train_set = self.mix.cached(self.backbone)
+        self.history.details, self.notes = self.mix.sizes(), self.mix.notes()
+        return self.mix.pictures()
 
-    def publish(self, folder: Path) -> None:
-        self.unlearning.publish(folder)
+    def records(self) -> list[dict[str, Any]]:
+        return [item.record() for item in self.mix.mined]
 
     def example(self, data: Dataset) -> dict[str, Any]:
-        mined = self.unlearning.mined
-        return unlearning_example(mined, self.backbone, self.head, data.train_lexicon, data.max_new_tokens)
+        return unlearning_example(self.mix.mined, self.backbone, self.head, data.train_lexicon, data.max_new_tokens)
 
     def configure_callbacks(self) -> Any:
         return TakeTurns(self.backbone)
 
-    def train_batches(self, datamodule: HalluDataModule) -> MixBatches[Step]:
-        samples, store, ranks = self.unlearning.samples, self.backbone.store, self.backbone.ranks
-        sampler = MixSampler([bool(sample.forget) for sample in samples], self.batch_size, self.seed)
-        return MixBatches(samples, sampler, lambda batch: read_step(batch, store, ranks, self.average))
-
-    def training_step(self, step: Step, index: int) -> Tensor:
-        states, tokens, forget, weights = (each.to(self.device) for each in step)
+    def training_step(self, batch: TokenBatch, index: int) -> Tensor:
+        states, tokens, forget, weights = batch
         head = self.backbone.head.with_weight(self.lm_head["weight"])
         if self._scratch is None:
             self._scratch = head.weight.new_empty(self.chunk_tokens, len(head.weight))

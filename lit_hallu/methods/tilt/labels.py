@@ -14,7 +14,7 @@ from lit_hallu.objects.lexicon import Lexicon
 
 @dataclass(frozen=True)
 class Labelled:
-    """A class may be neither present nor absent, if the verifier was not asked or is not sure."""
+    """A caption, and its photo's classes. A class is in neither set if the verifier was not asked or is not sure."""
 
     prompt: Prompt
     reply: Reply

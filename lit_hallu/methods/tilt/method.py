@@ -1,6 +1,5 @@
 """Tilt from start to finish: label the model's captions, fit a head for each strength, and keep the best."""
 
-import itertools
 import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -18,13 +17,13 @@ from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.photos import Photo
 from lit_hallu.data.pictures import Picture
 from lit_hallu.data.subsets import shuffled_photos
+from lit_hallu.datamodule.mining import mine_in_rounds
 from lit_hallu.errors import some
-from lit_hallu.files import digest, write_records
+from lit_hallu.files import digest
 from lit_hallu.fingerprint import code_digest
 from lit_hallu.messages import Prompt
 from lit_hallu.methods.guard import Guard
 from lit_hallu.methods.head_method import HeadMethod
-from lit_hallu.methods.mining import round_size
 from lit_hallu.methods.optimization import SolvedAtOnce
 from lit_hallu.methods.tilt.labels import Labelled, by_annotations, by_verifier
 from lit_hallu.methods.tilt.objects import ObjectPositions
@@ -50,9 +49,10 @@ class Tilt(SolvedAtOnce, HeadMethod):
         reward: for naming a present object for the first time.
         pairs: the most counterfactual pairs; 0 leaves Yes and No alone.
         forget_samples: mining stops at this many hallucinating captions.
-        verifier, absent_below: for photos without labels, what labels the objects, and at or below which confidence
-            one is absent.
+        absent_below: for photos without labels, the confidence at or below which an object is absent.
+        verifier: for photos without labels, what gives that confidence; by default the checker.
         guard: the floors and ceilings that a strength must keep.
+        seed: of the questions that are asked about each pair.
 
     Example::
 
@@ -84,8 +84,7 @@ class Tilt(SolvedAtOnce, HeadMethod):
         self._records: list[dict[str, Any]] = []
         self._tried: dict[float, list[Labelled]] = {}
 
-    def check(self, data: Dataset) -> None:
-        self.require_bounded(data)
+    def check_data(self, data: Dataset) -> None:
         data.obtain(photo.picture for photo in data.train_photos if not photo.picture.url)
 
     def data_digest(self, data: Dataset) -> str:
@@ -95,13 +94,7 @@ class Tilt(SolvedAtOnce, HeadMethod):
     def workload(self, photos: int, answer_tokens: float) -> Workload:
         captions = mined_captions(photos, self.forget_samples)
         pairs = min(self.pairs, captions)
-        return Workload(
-            captions,
-            questions=8 * pairs,
-            question_images=2 * pairs,
-            reread_captions=captions,
-            trials=len(self.strengths),
-        )
+        return Workload(captions, reference_images=2 * pairs)  # a counterfactual and a decoy
 
     def _captions(
         self, data: Dataset, photos: Sequence[Photo], head: Head | None, stage: str, writer: Backbone | None = None
@@ -118,19 +111,17 @@ class Tilt(SolvedAtOnce, HeadMethod):
         held_back, wanted = {photo.id for photo in self.held_back(data)}, self.forget_samples
         photos = [photo for photo in data.train_photos if photo.id not in held_back]
         photos = shuffled_photos(photos, data.seed, "candidates") if wanted else photos
-        mined: dict[Any, tuple[Photo, Labelled]] = {}
-        hallucinating = 0
-        while len(mined) < len(photos) and hallucinating != wanted:
-            size = round_size(wanted and wanted - hallucinating, self.backbone.ranks.size) or len(photos)
-            part = photos[len(mined) : len(mined) + size]
-            for photo, caption in zip(part, self._captions(data, part, None, "Mining", self.vlm.writer), strict=True):
-                if hallucinating != wanted:
-                    mined[photo.id] = photo, caption
-                    hallucinating += bool(data.train_lexicon.named([caption.reply.text]) & caption.absent)
-        return mined
+        captions = mine_in_rounds(
+            photos,
+            lambda part: self._captions(data, part, None, "Mining", self.vlm.writer),
+            lambda caption: bool(data.train_lexicon.named([caption.reply.text]) & caption.absent),
+            wanted,
+            self.backbone.ranks.size,
+        )
+        return {photo.id: (photo, caption) for photo, caption in zip(photos, captions, strict=False)}
 
     def _questions(self, data: Dataset, mined: dict[Any, tuple[Photo, Labelled]]) -> QuestionPositions | None:
-        """Pairs need boxes."""
+        """The positions from which Yes and No are fitted. Their counterfactual pairs need boxes."""
         if not self.pairs or data.images:
             return None
         built = build_pairs([*(photo for photo, _ in mined.values()), *self.held_back(data)], data.seed, self.pairs)
@@ -182,24 +173,24 @@ class Tilt(SolvedAtOnce, HeadMethod):
         return trials
 
     def _search(self, data: Dataset) -> list[dict[str, Any]]:
-        """Upwards, until one fails the guard."""
-        strengths, other_faults = sorted(map(float, self.strengths)), dict[float, list[str]]()
-
-        def passes(strength: float) -> bool:
+        """Try the strengths from the lowest upwards, until one fails the guard."""
+        other_faults: dict[float, list[str]] = {}
+        for strength in sorted(map(float, self.strengths)):
             head = self._shifts.head(strength)
             self._tried[strength] = self._captions(data, self.held_back(data), head, f"Strength {strength:g}")
-            other_faults[strength] = self.other_faults(data, self.backbone, head)
-            return not next(each["faults"] for each in self._trials(data, other_faults) if each["strength"] == strength)
-
-        list(itertools.takewhile(passes, strengths))
-        return self._trials(data, other_faults)
+            other_faults[strength] = self.guard_check.other_faults(self.backbone, head)
+            trials = self._trials(data, other_faults)
+            if trials[-1]["faults"]:
+                break
+        return trials
 
     def solve(self) -> None:
         data = self.datamodule.dataset
         self.history.details["trials"] = trials = self._search(data)
         # If the lowest strength fails, validation finds the share of its update that passes.
         passed = [trial for trial in trials if trial["verdict"] == "passed"] or trials[1:]
-        (chosen := min(passed, key=lambda trial: trial["chair_i"]))["verdict"] = "chosen"
+        chosen = min(passed, key=lambda trial: trial["chair_i"])
+        chosen["verdict"] = "chosen"
         with torch.no_grad():
             self.lm_head["weight"].copy_(self._shifts.head(chosen["strength"]).weight)
         self.history.details |= {"strength": chosen["strength"], **self._shifts.cost}
@@ -224,8 +215,10 @@ class Tilt(SolvedAtOnce, HeadMethod):
             notes.append("The training images are model-labelled, so the figures in strengths.csv are not scores.")
         return notes + self.notes
 
+    def records(self) -> list[dict[str, Any]]:
+        return self._records
+
     def publish(self, folder: Path) -> None:
-        if self._records:
-            write_records(folder / "mined.jsonl", self._records)
+        super().publish(folder)
         if trials := self.history.details.get("trials"):
             publish_strengths(folder, trials, self.history.details["labels"] == "model-labelled")

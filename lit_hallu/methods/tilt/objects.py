@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lit_hallu.backbone import Backbone
+from lit_hallu.datamodule.mix import nothing_to_forget
 from lit_hallu.errors import UserError
-from lit_hallu.methods.obliviate.samples import nothing_to_forget
 from lit_hallu.methods.tilt.groups import Groups, Place, log_totals, object_groups
 from lit_hallu.methods.tilt.labels import Labelled
 from lit_hallu.methods.tilt.solver import solve

@@ -9,9 +9,9 @@ from lit_hallu.backbone.loading.source import Source
 from lit_hallu.data.corpus import Candidate, Conversation
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.photos import Photo
+from lit_hallu.datamodule import UnlearningMix
+from lit_hallu.datamodule.mining import mark, mine, without_false_sentences
 from lit_hallu.errors import UserError
-from lit_hallu.methods.mining import mark, mine, without_false_sentences
-from lit_hallu.methods.obliviate.samples import UnlearningSet
 from lit_hallu.objects.answers import question
 from lit_hallu.objects.lexicon import BUILTIN, Lexicon
 
@@ -48,9 +48,9 @@ def test_a_character_of_several_tokens_belongs_to_them_all(backbone_of):
 
 
 def test_the_mix_has_the_set_sizes(backbone_of, coco):
-    backbone, unlearning = backbone_of("llava"), UnlearningSet(4, 2.5, "references", 1024)
+    backbone, unlearning = backbone_of("llava"), UnlearningMix(4, 2.5, "references", 1024)
     unlearning.fill(backbone, Dataset(coco, max_new_tokens=20, cache="cache"), [])
-    samples, exchanges = unlearning.samples, unlearning.exchanges
+    samples, exchanges = unlearning.examples, unlearning.exchanges
     assert [bool(sample.forget) for sample in samples] == [True] * 4 + [False] * 10
     assert len({sample.retain for sample in samples}) == 14
     assert {key for sample in samples for key in sample.retain} <= set(backbone.cache_states([*exchanges.values()]))
@@ -58,20 +58,20 @@ def test_the_mix_has_the_set_sizes(backbone_of, coco):
 
 def test_samples_are_mined_after_the_greedy_captions_until_there_are_enough(backbone_of, coco):
     backbone, data = backbone_of("llava"), Dataset(coco, max_new_tokens=20, cache="cache", max_train=4)
-    unlearning = UnlearningSet(9, 0, "references", 1024, samples_of_a_photo=20)
+    unlearning = UnlearningMix(9, 0, "references", 1024, samples=20)
     unlearning.fill(backbone, data, [])
     numbers = [item.record()["sample"] for item in unlearning.mined]
     assert numbers[:9] == [None] * 4 + [0] * 4 + [1] and len(numbers) < 84
-    assert len({sample.forget for sample in unlearning.samples}) == 9
-    assert all(sample.forget in backbone.store for sample in unlearning.samples)
+    assert len({sample.forget for sample in unlearning.examples}) == 9
+    assert all(sample.forget in backbone.store for sample in unlearning.examples)
 
 
 def test_questions_retain_the_right_answer_about_each_class_that_a_caption_names(backbone_of, coco):
     backbone, data = backbone_of("llava"), Dataset(coco, max_new_tokens=20, cache="cache")
-    unlearning = UnlearningSet(6, 0, "references", 1024, questions=True)
+    unlearning = UnlearningMix(6, 0, "references", 1024, questions=True)
     unlearning.fill(backbone, data, [])
     answers = set()
-    for sample, item in zip(unlearning.samples, (each for each in unlearning.mined if each.spans), strict=True):
+    for sample, item in zip(unlearning.examples, (each for each in unlearning.mined if each.spans), strict=True):
         reference, *asked = (unlearning.exchanges[key] for key in sample.retain)
         truth = item.candidate.reference.photo.truth(data.train_lexicon)
         named = data.train_lexicon.named([item.caption])

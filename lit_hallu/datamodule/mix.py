@@ -1,24 +1,23 @@
-"""Turn mined captions and the retain set into samples of answers to retain and tokens to forget."""
+"""The unlearning and retain mix: mined captions with tokens to forget, and answers to retain."""
 
 import itertools
 import logging
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from lit_hallu.backbone import Backbone
+from lit_hallu.components import Amount, Component, Count, Whole
 from lit_hallu.data.corpus import Conversation, Corpus
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.photos import Photo
 from lit_hallu.data.pictures import Picture
+from lit_hallu.datamodule.batching import TrainingSet
+from lit_hallu.datamodule.mining import Mined, checked_mentions, mine, with_samples, without_false_sentences
+from lit_hallu.datamodule.tokens import Average, MixSample, read_tokens
 from lit_hallu.errors import UserError
-from lit_hallu.files import write_records
 from lit_hallu.messages import Exchange, Prompt
-from lit_hallu.methods.mining import Mined, checked_mentions, mine, with_samples, without_false_sentences
-from lit_hallu.methods.obliviate.mix import MixSample
-from lit_hallu.methods.workload import HALLUCINATING, Workload, mined_captions
 from lit_hallu.objects.answers import question
 from lit_hallu.objects.class_names import spoken
 
@@ -69,19 +68,39 @@ def nothing_to_forget(captions: int) -> UserError:
 
 
 @dataclass
-class UnlearningSet:
-    """`fill` makes the unlearning samples, `retain_ratio` retain samples for each, and their keys' `exchanges`."""
+class UnlearningMix(Component):
+    """An unlearning sample for each caption that names an absent object, and retain samples to go with them.
 
-    forget_samples: int | None
-    retain_ratio: float
-    retain: Retain
-    max_answer_tokens: int
-    samples_of_a_photo: int = 0  # sampled captions that are mined, beside the greedy one
-    seed: int = 0
-    questions: bool = False  # whether an unlearning sample also retains its `question_exchanges`
-    mined: list[Mined] = field(default_factory=list)
-    samples: list[MixSample] = field(default_factory=list)
-    exchanges: dict[str, Exchange] = field(default_factory=dict)
+    Args:
+        forget_samples: mining stops at this many hallucinating captions.
+        retain_ratio: retain samples for each of those.
+        retain: the text to retain: the data's "references", or the model's "own" captions without their false
+            sentences. "auto" takes references if they are instructions, since one-line captions teach short replies.
+        max_answer_tokens: where a reference answer is cut.
+        samples: sampled captions of each photo that are mined, beside the greedy one.
+        seed: of the order of the samples, and of sampled captions.
+        questions: also retain the right yes/no answer about each class that a hallucinating caption names. The paper
+            does not; without it, captions alone hardly move a small model's answers.
+        batch_size: samples in a batch, over all ranks together.
+        average: "sample" weighs tokens for a mean within each sample and then over the samples, as Obliviate's
+            authors do. "batch" weighs them for a mean over all of a batch's tokens, which makes the forget term about
+            1 + `retain_ratio` times larger.
+    """
+
+    forget_samples: Count | None = None
+    retain_ratio: Amount = 4.0
+    retain: Retain = "auto"
+    max_answer_tokens: Count = 1024
+    samples: Whole = 0
+    seed: Whole = 0
+    questions: bool = False
+    batch_size: Count = 16
+    average: Average = "sample"
+
+    def __post_init__(self) -> None:
+        self.mined: list[Mined] = []
+        self.examples: list[MixSample] = []
+        self.exchanges: dict[str, Exchange] = {}  # by the cache keys that the examples hold
 
     def check(self, data: Dataset, held_back: Sequence[Photo]) -> None:
         retains_own(self.retain, data, data.corpus(held_back))
@@ -106,12 +125,13 @@ class UnlearningSet:
         return [reference_exchanges(each, backbone, self.max_answer_tokens) for each in conversations]
 
     def fill(self, backbone: Backbone, data: Dataset, held_back: Sequence[Photo]) -> None:
+        """Mine the training photos that are not `held_back`, and make the samples."""
         corpus = data.corpus(held_back)
-        candidates = with_samples(corpus.candidates, self.samples_of_a_photo, self.seed)
+        candidates = with_samples(corpus.candidates, self.samples, self.seed)
         self.mined = mine(backbone, data, candidates, self.forget_samples)
         if not (false := [item for item in self.mined if item.spans]):
             raise nothing_to_forget(len(self.mined))
-        self.samples, self.exchanges = [], {}
+        self.examples, self.exchanges = [], {}
 
         def register(exchange: Exchange) -> str:
             self.exchanges[key := backbone.states_key(exchange)] = exchange
@@ -121,45 +141,33 @@ class UnlearningSet:
             if item and self.questions:
                 answers = [*answers, *question_exchanges(item, backbone, data)]
             keys, size = tuple(map(register, answers)), sum(len(each.answer) for each in answers)
-            self.samples.append(MixSample(keys, size, *((register(item.exchange), item.forget_at) if item else ())))
-        log.info(
-            "%d of %d captions hallucinate. Training on %d samples.", len(false), len(self.mined), len(self.samples)
-        )
+            self.examples.append(MixSample(keys, size, *((register(item.exchange), item.forget_at) if item else ())))
+        log.info("%d of %d captions hallucinate, and give %d samples.", len(false), len(self.mined), len(self.examples))
+
+    def cached(self, backbone: Backbone) -> TrainingSet[MixSample]:
+        """Put the samples' final states into the cache, from which the set then reads a `TokenBatch` at a time."""
+        backbone.cache_states(list(self.exchanges.values()))
+        kinds = [bool(sample.forget) for sample in self.examples]
+        collate = partial(read_tokens, store=backbone.store, average=self.average)
+        return TrainingSet(self.examples, kinds, self.batch_size, self.seed, collate=collate)
 
     def pictures(self) -> list[Picture | None]:
         return [exchange.prompt.picture for exchange in self.exchanges.values()]
 
     def sizes(self) -> dict[str, int]:
-        unlearning = sum(bool(sample.forget) for sample in self.samples)
+        unlearning = sum(bool(sample.forget) for sample in self.examples)
         return {
             "captions": len(self.mined),
             "unlearning_samples": unlearning,
-            "retain_samples": len(self.samples) - unlearning,
-            "forget_tokens": sum(len(sample.forget_at) for sample in self.samples),
-            "retain_tokens": sum(sample.retain_tokens for sample in self.samples),
+            "retain_samples": len(self.examples) - unlearning,
+            "forget_tokens": sum(len(sample.forget_at) for sample in self.examples),
+            "retain_tokens": sum(sample.retain_tokens for sample in self.examples),
         }
 
     def notes(self) -> list[str]:
-        mined, wanted = self.sizes()["unlearning_samples"], self.forget_samples or 0
-        notes = [f"Only {mined} of {wanted} unlearning samples could be mined."] * (mined < wanted)
-        lacks_retain = self.retain_ratio and not self.sizes()["retain_samples"]
-        return notes + ["No training caption had a true sentence to retain."] * bool(lacks_retain)
-
-    def publish(self, folder: Path) -> None:
-        if self.mined:
-            write_records(folder / "mined.jsonl", (item.record() for item in self.mined))
-
-
-def unlearning_workload(unlearning: UnlearningSet, photos: int, answer_tokens: float) -> Workload:
-    """`answer_tokens` is 0 if the data has no instructions, and the model's own captions are retained."""
-    captions = mined_captions(photos * (1 + unlearning.samples_of_a_photo), unlearning.forget_samples)
-    captioned = min(captions, photos)  # every photo has its greedy caption before any has a sampled one
-    false = round(captions * HALLUCINATING)
-    samples = round(false * (1 + unlearning.retain_ratio))
-    return Workload(
-        captions=captioned,
-        samples=math.ceil(captions / max(captioned, 1)) - 1 if captions else 0,
-        given_answers=samples if answer_tokens else false,
-        reference_images=samples - false if answer_tokens else 0,
-        trained_samples=samples,
-    )
+        sizes, notes = self.sizes(), []
+        if (mined := sizes["unlearning_samples"]) < (self.forget_samples or 0):
+            notes.append(f"Only {mined} of {self.forget_samples} unlearning samples could be mined.")
+        if self.retain_ratio and not sizes["retain_samples"]:
+            notes.append("No training caption had a true sentence to retain.")
+        return notes
