@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from lit_hallu.backbone import Head
 from lit_hallu.benchmarks.base import Benchmark, Item, Outcomes
-from lit_hallu.benchmarks.judges.judge import resumable_judging
+from lit_hallu.benchmarks.judges.resuming import resumable_judging
 from lit_hallu.components import make
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.pictures import Picture

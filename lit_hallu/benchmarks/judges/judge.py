@@ -1,35 +1,17 @@
-"""A language model as judge. Stopped judging resumes, and finished judging leaves no verdict behind."""
+"""A language model as judge."""
 
-import shutil
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
+import lit_hallu.backbone  # noqa: F401 (lit_hallu.servers cannot be imported before it)
+from lit_hallu.benchmarks.judges.resuming import resumable_judging
 from lit_hallu.components import Count, Positive
 from lit_hallu.data.pictures import Picture
 from lit_hallu.errors import UserError
 from lit_hallu.files import default_cache, digest, read_json, write_json
 from lit_hallu.servers import Endpoint, with_image
-
-_verdict_folders: ContextVar[set[Path] | None] = ContextVar("verdict_folders", default=None)
-
-
-@contextmanager
-def resumable_judging() -> Iterator[set[Path]]:
-    """Keeps verdicts on disk until the outermost such block has ended without an error. Yields their folders."""
-    if (folders := _verdict_folders.get()) is not None:
-        yield folders
-        return
-    former = _verdict_folders.set(folders := set())
-    try:
-        yield folders
-    finally:
-        _verdict_folders.reset(former)
-    for folder in folders:
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 @dataclass(frozen=True)
