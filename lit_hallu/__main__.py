@@ -16,6 +16,7 @@ COMMANDS = (
     "score",
     "audit",
     "compare",
+    "runs",
     "probe",
     "calibrate",
     "export",

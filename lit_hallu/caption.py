@@ -13,7 +13,6 @@ often set: sample.n, verify.method, verify.threshold, extract.mode, caption.prom
   docs/settings.md has them all.
 """
 
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,6 +20,7 @@ from typing import TYPE_CHECKING
 from lit_hallu.commands import cli
 from lit_hallu.commands.config.settings import Settings
 from lit_hallu.errors import UserError
+from lit_hallu.reporting.terminal import terminal_safe
 
 if TYPE_CHECKING:
     from lit_hallu.commands.captioning import Captions
@@ -28,7 +28,12 @@ if TYPE_CHECKING:
 
 
 def caption(*arguments: str, show: "Callable[[Path, Reply], None]" = lambda *_: None) -> "Captions":
-    """Takes the command's `key=value` arguments. `show` is called with each caption as it is finished."""
+    """Captions the images, and returns each one's path and reply.
+
+    Args:
+        *arguments: `key=value` strings, as on the command line, such as `"images=photos"`.
+        show: called with each image's path and reply as soon as it is finished.
+    """
     settings = Settings(arguments)
     if not settings.peek("images"):
         raise UserError("Name the images with images=FILE, FOLDER or GLOB.")
@@ -42,8 +47,7 @@ def caption(*arguments: str, show: "Callable[[Path, Reply], None]" = lambda *_: 
 
 def _print(path: Path, reply: "Reply") -> None:
     mark = " (unfiltered: nothing passed verification)" if reply.details.get("fallback") else ""
-    # Control characters in a caption or a file name would be commands to the terminal.
-    print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", f"{path}{mark}\n{reply.text}\n"), flush=True)
+    print(terminal_safe(f"{path}{mark}\n{reply.text}\n"), flush=True)
 
 
 def main(*arguments: str) -> "Captions":

@@ -7,6 +7,7 @@ examples:
   lit-hallu compare recipe=baselines_smolvlm256m data.root=coco jobs=2
   lit-hallu compare model=qwen2vl2b data.root=coco rows.VCD=decoder=vcd rows.ours=method=tilt
   lit-hallu compare runs=[checkpoints/alpha0,checkpoints/obliviate] out=table
+  lit-hallu compare runs=[greedy_captions,checked_captions] model=smolvlm256m
   lit-hallu compare runs=[table,checkpoints/new] out=larger
 
 A row holds arguments for evaluate, or with method= for fit. rows.NAME=null drops one. The same command resumes.
@@ -23,7 +24,11 @@ if TYPE_CHECKING:
 
 
 def compare(*arguments: str) -> "Comparison":
-    """Takes the command's `key=value` arguments."""
+    """Runs the rows or opens the finished runs, and returns their table.
+
+    Args:
+        *arguments: `key=value` strings, as on the command line, such as `"runs=[plain,tuned]"`.
+    """
     settings = Settings(arguments)
 
     from lit_hallu.commands.comparing import comparison

@@ -23,7 +23,11 @@ if TYPE_CHECKING:
 
 
 def download(*arguments: str) -> "Downloaded":
-    """Takes the command's `key=value` arguments."""
+    """Downloads what the run with these arguments can need, and returns where it lies.
+
+    Args:
+        *arguments: `key=value` strings, as on the command line, such as `"recipe=check_smolvlm"`.
+    """
     settings = Settings(arguments)
 
     from lit_hallu.commands import downloading

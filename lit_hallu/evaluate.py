@@ -22,7 +22,11 @@ if TYPE_CHECKING:
 
 
 def evaluate(*arguments: str) -> "Results":
-    """Takes the command's `key=value` arguments."""
+    """Runs the benchmarks, and returns the scores.
+
+    Args:
+        *arguments: `key=value` strings, as on the command line, such as `"benchmarks=[pope,chair]"`.
+    """
     settings = Settings(arguments)
 
     from lit_hallu.commands import evaluation

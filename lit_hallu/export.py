@@ -12,13 +12,17 @@ loads in float32, which keeps what was trained. Its README.md gives the commands
 from pathlib import Path
 
 from lit_hallu.commands import cli
+from lit_hallu.commands.config.settings import Settings
 
 
 def export(*arguments: str) -> Path:
-    """Takes the command's `key=value` arguments, and returns the checkpoint's folder."""
-    from lit_hallu.commands.config.settings import Settings
+    """Writes the checkpoint, and returns its folder.
 
+    Args:
+        *arguments: `key=value` strings, as on the command line, such as `"head=run"` and `"out=my-model"`.
+    """
     settings = Settings(arguments)
+
     from lit_hallu.commands.exporting import write_export
 
     return write_export(settings)

@@ -28,7 +28,11 @@ if TYPE_CHECKING:
 
 
 def fit(*arguments: str) -> "Results | Plan | str":
-    """Takes the command's `key=value` arguments."""
+    """Trains, and returns the scores before and after. With `dry_run=true` it returns the plan.
+
+    Args:
+        *arguments: `key=value` strings, as on the command line, such as `"recipe=demo"`.
+    """
     settings = Settings(arguments)
 
     from lit_hallu.commands import training  # torch takes seconds to import, so a mistyped key is answered first

@@ -25,7 +25,11 @@ if TYPE_CHECKING:
 
 
 def score(*arguments: str) -> "Results":
-    """Takes the command's `key=value` arguments."""
+    """Scores a file of answers, and returns the scores.
+
+    Args:
+        *arguments: `key=value` strings, as on the command line, such as `"answers=captions.jsonl"`.
+    """
     settings = Settings(arguments)
     if not (settings["benchmark"] and settings["answers"]):
         raise UserError("score needs benchmark=NAME and answers=FILE. See --help.")

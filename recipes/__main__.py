@@ -21,7 +21,11 @@ _KEYS |= {"verifier": "verify.method", "benchmark": "benchmarks"}
 
 
 def recipes(*arguments: str) -> str:
-    """Takes the command's `key=value` arguments."""
+    """Lists all that is shipped. Given arguments, it returns their settings as YAML, or writes them to `out=`.
+
+    Args:
+        *arguments: `key=value` strings, as on the command line, such as `"recipe=demo"`.
+    """
     if not arguments:
         lines = []
         for group, key in _KEYS.items():

@@ -11,7 +11,7 @@ from lit_hallu.components import TokenLimit
 from lit_hallu.data.pictures import check, find_images_counted
 from lit_hallu.decoding.remarks import remarks
 from lit_hallu.errors import writing
-from lit_hallu.files import json_line
+from lit_hallu.files import json_line, write_json
 from lit_hallu.messages import Prompt, Reply
 from lit_hallu.progress import progress
 from lit_hallu.reporting.captions import write_captions
@@ -43,11 +43,8 @@ def _line(path: Path, reply: Reply) -> str:
 
 
 def caption_images(settings: Settings, show: Callable[[Path, Reply], None]) -> Captions:
-    file, decoder, vlm = (
-        build.trained(settings),
-        build.component(settings, "decoder"),
-        build.vlm(settings, assisted=True),
-    )
+    file, decoder = build.trained(settings), build.component(settings, "decoder")
+    vlm = build.vlm(settings, assisted=True)
     text, limit = settings.get("caption.prompt", str, PROMPT), settings.get("caption.max_new_tokens", TokenLimit, 512)
     ranks, place = vlm.backbone.ranks, settings["images"]
     has_data = settings.peek("extract.mode", str) == "offline" and (
@@ -93,14 +90,10 @@ def caption_images(settings: Settings, show: Callable[[Path, Reply], None]) -> C
             *vlm.backbone.notes,
         ]
         if ranks.rank == 0:
+            provenance = {"command": "caption", "model": inputs["model"], "data": {"root": place}}
+            provenance |= {"head": inputs["head"], "head_card": file and file.card, "decoding": inputs["decoder"]}
+            provenance["benchmarks"] = {"texts": {"first_prompt": text, "max_new_tokens": limit}}
+            write_json(folder / "provenance.json", provenance)
+            write_captions(folder, provenance, pictures, list(replies.values()), notes)
             partial.replace(folder / "captions.jsonl")
-            provenance = {
-                "command": "caption",
-                "model": inputs["model"],
-                "head": inputs["head"],
-                "data": {"root": place},
-            }
-            write_captions(
-                folder, provenance | {"decoding": inputs["decoder"]}, pictures, list(replies.values()), notes
-            )
     return Captions(folder, replies, notes)

@@ -20,7 +20,7 @@ from lit_hallu.ranks import Ranks
 FORMAT = 3  # of run.json. A release that changes what a run's record covers takes the next number
 # Where and how fast a run goes, which may change when it resumes. The model's dtype is among the inputs.
 _FREE = re.compile(
-    r"recipe|out|cache|cost_images|rows|strategy|dry_run|unlearn\.chunk_tokens|model\.dtype"
+    r"recipe|out|cache|cost_images|rows|strategy|dry_run|unlearn\.chunk_tokens|tune\.micro_batch_size|model\.dtype"
     r"|(model|judge)\.(batch_size|batch_tokens|concurrency|timeout|retries)"
     r"|trainer\.(devices|num_nodes|accelerator|enable_\w+|log_every_n_steps)"
 )

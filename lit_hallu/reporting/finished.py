@@ -4,16 +4,23 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from lit_hallu.data.pictures import Picture
 from lit_hallu.errors import UserError
-from lit_hallu.files import read_json, read_records, schema_of
+from lit_hallu.files import digest, read_json, read_records, schema_of
+from lit_hallu.metrics.chair import caption_counts, chair_scores
+from lit_hallu.metrics.intervals import Measurement
+from lit_hallu.objects.lexicon import BUILTIN, Lexicon
 from lit_hallu.reporting import overview
+from lit_hallu.reporting.definitions import GROUPS
 from lit_hallu.reporting.examples import CAPTION_FIELDS, holds
-from lit_hallu.reporting.results import BASELINE, DRAWS_FILE, FORMAT, Draws, read_draws
+from lit_hallu.reporting.results import BASELINE, DRAWS_FILE, FORMAT, Draws, read_draws, scores
 
-_GIVEN_NAME = re.compile(r"(fit|evaluate|score)(-.+)?-[0-9a-f]{8}")
+_GIVEN_NAME = re.compile(r"(fit|evaluate|score|caption|check)(-.+)?-[0-9a-f]{8}")
+_TEXT_FILES = ("captions.jsonl", "checked.jsonl")  # of `caption` and `check`
 
 
 class Trial(NamedTuple):
@@ -34,6 +41,25 @@ class Trial(NamedTuple):
         return f"{self.option} = {', '.join(f'{v:g}' if isinstance(v, float) else str(v) for v in values)}"
 
 
+def _read_content(folder: Path) -> dict[str, Any]:
+    """A run's results.json. `caption` scores nothing, and its older folders lack provenance.json too."""
+    if (folder / "results.json").is_file():
+        content = read_json(folder / "results.json")
+        if content["format"] > FORMAT:
+            raise UserError(f"{folder} has format {content['format']}, which needs a newer lit_hallu.")
+        if not content["metrics"] or (folder / DRAWS_FILE).is_file():
+            return content
+    elif (folder / "captions.jsonl").is_file() and (folder / "run.json").is_file():
+        if (folder / "provenance.json").is_file():
+            provenance = read_json(folder / "provenance.json")
+        else:
+            record = read_json(folder / "run.json")
+            decoding = {"name": record.get("decoder"), "verifier": record.get("verify.method")}
+            provenance = {"model": {"name": record.get("model.name")}, "head": record.get("head"), "decoding": decoding}
+        return {"metrics": {}, "baseline": {}, "notes": [], "provenance": provenance}
+    raise UserError(f"{folder} is not a finished run of fit, evaluate, score, caption or check.")
+
+
 @dataclass
 class Run:
     name: str
@@ -46,20 +72,41 @@ class Run:
     @classmethod
     def open(cls, folder: Path, name: str = "") -> Self:
         """Unless it is given a name, it has its folder's if a user chose that, and else says what was run."""
-        unfinished = UserError(f"{folder} is not a finished run of fit, evaluate or score.")
-        if not (folder / "results.json").is_file():
-            raise unfinished
-        content = read_json(folder / "results.json")
-        with schema_of(folder / "results.json"):
-            if content["format"] > FORMAT:
-                raise UserError(f"{folder} has format {content['format']}, which needs a newer lit_hallu.")
-            if content["metrics"] and not (folder / DRAWS_FILE).is_file():
-                raise unfinished
+        with schema_of(folder):
+            content = _read_content(folder)
             provenance, own = content["provenance"], folder.resolve().name
-            described = overview.treatment(provenance) or "Greedy" * bool(overview.model_name(provenance))
-            described = described or Path(provenance.get("answers_file") or "").name or own
+            described = Path(provenance.get("answers_file") or "").name or overview.treatment(provenance)
+            described = described or ("Greedy" if overview.model_name(provenance) else own)
             draws = read_draws(folder, content["metrics"]), read_draws(folder, content["baseline"], BASELINE)
-        return cls(name or (described if _GIVEN_NAME.fullmatch(own) else own), folder, content, *draws)
+            run = cls(name or (described if _GIVEN_NAME.fullmatch(own) else own), folder, content, *draws)
+            if provenance.get("command") == "check":  # so that the table names any difference between the checkers
+                provenance["benchmarks"] = {"check": provenance["verifier"]}
+            if run._texts:
+                run._score_texts()
+        return run
+
+    @cached_property
+    def _texts(self) -> list[dict[str, Any]]:
+        """What `caption` wrote or `check` read. A photo is known by its content, or by its path if it is gone."""
+        texts = []
+        for path in filter(Path.is_file, (self.folder / name for name in _TEXT_FILES)):
+            for row in read_records(path):
+                photo = Picture(Path(row["image"]))
+                image_id = photo.key if photo.path.is_file() else row["image"]
+                texts.append(row | {"image_id": image_id, "image_file": row["image"], "answer": row["caption"]})
+        return texts
+
+    def _score_texts(self) -> None:
+        """Adds `texts/*`: those of CHAIR's scores that need no labels."""
+        names = ["length", "repetition", "truncated" if "truncated" in self._texts[0] else "empty"]
+        lexicon, images = Lexicon.read(BUILTIN), [text["image_id"] for text in self._texts]
+        counts = [caption_counts(text["answer"], (), lexicon, bool(text.get("truncated"))) for text in self._texts]
+        values, photos = Measurement.of_counts(images, counts, chair_scores).draws(), sorted(set(images))
+        draws = {f"texts/{name}": Draws(values[name], digest(photos), len(photos)) for name in names}
+        self.draws |= draws
+        self.metrics.update(scores(draws))
+        definitions = {name: GROUPS["chair"].scores[name] for name in names}
+        self.content.setdefault("definitions", {})["texts"] = {"title": "Texts", "scores": definitions}
 
     @property
     def choice(self) -> str | None:
@@ -85,6 +132,10 @@ class Run:
         return any(section.get(key) for section in sections for key in ("verifier", "verify", "model_labelled"))
 
     def captions(self, baseline: bool = False) -> list[dict[str, Any]]:
+        """The texts that a checker can be run on, each with `answer`, `image_id` and `image_file`."""
+        return self.chair_answers(baseline) or ([] if baseline else self._texts)
+
+    def chair_answers(self, baseline: bool = False) -> list[dict[str, Any]]:
         """The answers that CHAIR scored, if there are any."""
         path = self.folder / "answers" / f"chair{'.baseline' * baseline}.jsonl"
         answers = read_records(path) if path.is_file() else []

@@ -3,10 +3,13 @@
 import importlib
 import shutil
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 
 from lit_hallu import recipes
+from lit_hallu.caption import caption
+from lit_hallu.check import check
 from lit_hallu.commands.comparing.rows import plan_rows
 from lit_hallu.commands.comparing.tuning import choose
 from lit_hallu.commands.config.settings import Settings
@@ -162,6 +165,31 @@ def test_the_added_rows_fit_a_paired_benchmark_and_a_users_own(arguments, own_co
     assert [[each.name for each in row.benchmarks] for row in judged] == [["chair"], ["chair"], ["chair", "judged"]]
     own = plan_rows(Settings([*shared, "benchmarks=[chair,compared.Brevity]", "benchmarking.question=Why?"]))
     assert [row.benchmarks[1].question for row in own] == ["Why?"] * 3
+
+
+def test_runs_of_caption_and_check_are_compared(arguments, pictures):
+    model, _, *shared = arguments()
+    images = f"images={shutil.copytree(pictures[0].path.parent, 'photos')}"
+    whole = caption(model, *shared, images)
+    short = caption(model, *shared, images, "caption.max_new_tokens=3", "out=short")
+    table = table_of(comparison := compare(f"runs=[{whole.folder},short]", model, *shared))
+    words = [fmean(len(reply.text.split()) for _, reply in run) for run in (whole, short)]
+    assert [float(table[name]["texts/length"]) for name in ("Greedy", "short")] == pytest.approx(words)
+    assert float(table["short"]["texts/length change"]) == pytest.approx(words[1] - words[0])
+    assert "token limit: 20 in Greedy; 3 in short" in str(comparison)
+
+    checked = check(model, *shared, f"answers={whole.folder}", "out=checked")
+    check(model, *shared, "answers=short", "verify.threshold=0.123", "out=stricter")
+    assert table["Greedy"]["checker/objects"] and checked.metrics["check/objects"]["value"]
+    Path("short/provenance.json").unlink()  # as earlier releases left the folder
+    table = table_of(comparison := compare("runs=[checked,stricter,short]"))
+    assert float(table["checked"]["check/invented_rate"]) == checked.metrics["check/invented_rate"]["value"]
+    assert table["short"]["texts/length change"] == table["stricter"]["texts/length change"] != ""
+    assert "0.123 in stricter" in str(comparison)
+
+    caption(model, *shared, f"images={pictures[0].path}", "out=one")
+    with pytest.raises(UserError, match="cannot be paired"):
+        compare("runs=[short,one]")
 
 
 def test_a_job_of_a_sweep_that_scores_nothing_has_not_failed(monkeypatch):

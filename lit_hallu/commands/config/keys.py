@@ -47,6 +47,7 @@ GENERAL: dict[str, tuple[Any, Any]] = {
     "labels": (list[str], []),
     "labeller": (str | None, None),
     "untouched": (bool, True),
+    "folder": (str, "."),
 }
 
 # The keys that reach a class's arguments of the same names. Their types and defaults are that class's.

@@ -71,13 +71,14 @@ class RunTables:
         return [self._photos(changed[0], title), replace(columns[0], attached=True), *columns[1:]]
 
     def reference_captions(self, run: Run) -> Answers:
-        return self.first.captions() if run.has_photos_of(self.first, "chair/chair_i") else run.captions(baseline=True)
+        same_photos = run.has_photos_of(self.first, "chair/chair_i")
+        return self.first.chair_answers() if same_photos else run.chair_answers(baseline=True)
 
     @cached_property
     def equal_recall(self) -> list[Column]:
         cells, changes = [], []
         for run in self.runs:
-            captions, reference = run.captions(), self.reference_captions(run)
+            captions, reference = run.chair_answers(), self.reference_captions(run)
             draws = at_equal_recall(captions, reference).draws() if captions and reference else {}
             cells.append(Cell.of(estimate(draws["chair_i"], len(captions)) if draws else None, False))
             changes.append(Draws(draws["change"], "", len(captions)) if draws and run is not self.first else None)
