@@ -83,11 +83,9 @@ def evaluate(settings: Settings) -> Results:
     decodes, sweeps = type(decoder) is not Greedy, bool(sizes or thresholds)
     if settings.peek("model.url", str) and not (file or decodes or sweeps):
         return _evaluate_served(settings)
-    swept = None
-    if sweeps:
-        swept = (
-            decoder if isinstance(decoder, SelfValidation) else build.component(settings, "decoder", "filter_aggregate")
-        )
+    swept = decoder if sweeps else None
+    if sweeps and not isinstance(decoder, SelfValidation):
+        swept = build.component(settings, "decoder", "filter_aggregate")
     timed_images = settings["sweep.timed_images"] if sweeps else 0
     cost_images = settings["cost_images"] if decodes else 0
     vlm = build.vlm(settings, assisted=not file and isinstance(decoder, Sample))  # a server only draws samples here

@@ -18,8 +18,9 @@ from lit_hallu.files import SCRATCH_PATTERN, default_cache, digest, read_json, w
 from lit_hallu.ranks import Ranks
 
 FORMAT = 3  # of run.json. A release that changes what a run's record covers takes the next number
-# Where and how fast a run goes, which may change when it resumes. The model's dtype is among the inputs.
-_FREE = re.compile(
+# These keys say where and how fast a run goes, and may change when it resumes. The dtype that `model.dtype` resolves to
+# is compared as a part of the model.
+_MAY_CHANGE = re.compile(
     r"recipe|out|cache|cost_images|rows|strategy|dry_run|unlearn\.chunk_tokens|tune\.micro_batch_size|model\.dtype"
     r"|(model|judge)\.(batch_size|batch_tokens|concurrency|timeout|retries)"
     r"|trainer\.(devices|num_nodes|accelerator|enable_\w+|log_every_n_steps)"
@@ -32,7 +33,7 @@ def _identity(command: str, settings: Settings, inputs: dict[str, Any]) -> dict[
     return {
         "format": FORMAT,
         "command": command,
-        **{key: value for key, value in settings.read.items() if not _FREE.fullmatch(key)},
+        **{key: value for key, value in settings.read.items() if not _MAY_CHANGE.fullmatch(key)},
         **{f"the code of the {name}": code for name, code in settings.code.items()},
         **{f"the {name}": digest(value) for name, value in inputs.items()},
     }

@@ -57,7 +57,7 @@ def _build(settings: Settings, ranks: Ranks) -> _FitParts:
 
 
 def _train(run: _FitParts, method: Method, folder: Path) -> dict[str, Any]:
-    """From the last finished epoch in the folder. Returns what the provenance says of the training."""
+    """Trains from the folder's last finished epoch. Returns what the provenance says of the training."""
     ranks, data = method.backbone.ranks, run.datamodule.dataset
     logger, cost, checkpoint = tensorboard_logger(folder), TrainingCost(), folder / "last.ckpt"
     callbacks = [EpochEvaluation(logger.experiment), cost, last_checkpoint(folder)]
@@ -76,7 +76,7 @@ def _train(run: _FitParts, method: Method, folder: Path) -> dict[str, Any]:
 
 
 def _train_in_turn(run: _FitParts, folder: Path) -> tuple[list[Method], dict[str, Any]]:
-    """The first of two methods has the folder `first`."""
+    """Trains the method, and then that of `then=` on top of its edit. The first of two gets the subfolder `first`."""
     method = run.method
     if not run.then:
         return [method], _train(run, method, folder)

@@ -128,9 +128,9 @@ def test_a_listing_names_each_argument_of_its_class(group):
         arguments = parameters(find_class(group, name, build.base_class(group))).keys() - {
             "vlm",
             "verdicts",
-            *build._PARTS,
+            *build._UNLISTED,
         }
-        assert sorted(set(listed) - set(build._PARTS)) == sorted(arguments), name
+        assert sorted(set(listed) - set(build._UNLISTED)) == sorted(arguments), name
 
 
 def test_recipes_are_listed_and_copied_out():

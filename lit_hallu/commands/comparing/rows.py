@@ -13,8 +13,10 @@ from lit_hallu.errors import UserError
 from lit_hallu.files import digest
 from lit_hallu.ranks import Ranks
 
+# The keys that apply to the whole comparison, and to no row.
 OF_THE_TABLE = re.compile(r"(rows|runs|names|jobs|checker|tuning\.images|tuning\.min_recall|out)(\..*)?")
 CONTROL = "Greedy cut short"
+# The keys that each command reads itself, beside those of its parts.
 _OF_COMMAND = {
     "fit": "trainer drift.images",
     "evaluate": "trainer.accelerator trainer.devices trainer.num_nodes trainer.enable_progress_bar cost_images "
@@ -27,11 +29,11 @@ class ComparisonRow:
     """One method or decoder of a comparison, checked and ready to run."""
 
     name: str
-    arguments: list[str]  # its own
-    settings: Settings  # the comparison's, with those on top
+    arguments: list[str]  # the row's own
+    settings: Settings  # the comparison's, with the row's arguments on top
     command: str
     benchmarks: list[Benchmark]
-    key: str = ""  # of the option to tune, if it has one and leaves it open
+    key: str = ""  # the option to tune, if there is one and the row does not set it
     values: list[Any] = field(default_factory=list)
 
     @property
@@ -51,7 +53,8 @@ class ComparisonRow:
         return any(benchmark.name == "chair" for benchmark in self.benchmarks)
 
 
-def _layered(shared: Settings, own: list[str]) -> Settings:
+def _row_settings(shared: Settings, own: list[str]) -> Settings:
+    """The comparison's settings with a row's arguments on top. A row may lower `data.max_val`, and not raise it."""
     typed = split_arguments(own)
     if refused := [key for key in typed if OF_THE_TABLE.fullmatch(key) or key == "recipe"]:
         raise UserError(f"{refused[0]} applies to the whole comparison, and not to a row.")
@@ -64,7 +67,7 @@ def _layered(shared: Settings, own: list[str]) -> Settings:
     return settings
 
 
-def _option(row: ComparisonRow, group: str, component: Any) -> tuple[str, list[Any]]:
+def _tuned_option(row: ComparisonRow, group: str, component: Any) -> tuple[str, list[Any]]:
     """The key to tune and its values: the row's own, or else the class's `main_option`."""
     settings = row.settings
     argument, values = getattr(component, "main_option", None) or ("", ())
@@ -103,11 +106,11 @@ def _checked_value(row: ComparisonRow, value: Any) -> Any:
 
 def _plan_row(shared: Settings, name: str, text: str) -> ComparisonRow:
     own = shlex.split(text)
-    settings, typed = _layered(shared, own), split_arguments(own)
+    settings, typed = _row_settings(shared, own), split_arguments(own)
     command, group = ("fit", "method") if "method" in typed else ("evaluate", "decoder")
     component, benchmarks = _build_parts(settings, command)
     row = ComparisonRow(name, own, settings, command, benchmarks)
-    row.key, values = _option(row, group, component)
+    row.key, values = _tuned_option(row, group, component)
     row.values = [_checked_value(row, value) for value in values]
     settings.refuse_unread(typed)
     return row

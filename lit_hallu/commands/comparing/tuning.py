@@ -84,7 +84,7 @@ def prepare(rows: Sequence[ComparisonRow], folder: Path, images: int, min_recall
 
 
 def read_trial(key: str, value: Any, folder: Path | None) -> Trial:
-    """`folder` is None if the run failed."""
+    """The scores of the trial in `folder`, which is None if its run failed."""
     trial = Trial(key.rpartition(".")[2], value)
     if folder is None:
         return trial

@@ -43,8 +43,8 @@ def call(settings: Settings, create: Callable[..., T], wanted: Iterable[str], **
     options = _read_options(settings, target, key_of.values())
     arguments = fixed | {key.rpartition(".")[2]: value for key, value in options.items()}
     for name, parameter in parameters(target).items():
-        if name in _PARTS and name not in arguments:
-            arguments[name] = _PARTS[name](settings, parameter.default)
+        if name in _UNLISTED and name not in arguments:
+            arguments[name] = _UNLISTED[name](settings, parameter.default)
     try:
         return create(**arguments)
     except OptionError as error:
@@ -78,7 +78,7 @@ def component(settings: Settings, group: str, name: str | None = None, **fixed: 
     wanted = keys.listed_keys(listing)
     if listing["_target_"] == name:  # a user's class, which takes all its options from one section
         section = keys.OWN_SECTIONS[group]
-        wanted = [f"{section}.{argument}" for argument in parameters(create.func) if argument not in _PARTS]
+        wanted = [f"{section}.{argument}" for argument in parameters(create.func) if argument not in _UNLISTED]
         for key in settings.values.keys() - settings.typed.keys():
             # Several benchmarks may share their section.
             if group != "benchmark" and is_within(key, section) and not is_within(key, *keys.known_keys(), *wanted):
@@ -108,8 +108,8 @@ def judge(settings: Settings, default: Any = None) -> Any:
     return part(settings, Judge, "judge")
 
 
-# Arguments of these names are filled without being listed.
-_PARTS: dict[str, Callable[[Settings, Any], Any]] = {
+# A constructor's argument with one of these names is filled from that part's own keys, though no listing names it.
+_UNLISTED: dict[str, Callable[[Settings, Any], Any]] = {
     "seed": lambda settings, _: settings["seed"],
     "cache": lambda settings, _: settings["cache"],
     "verifier": lambda settings, _: component(settings, "verifier"),

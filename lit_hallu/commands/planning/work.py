@@ -85,6 +85,8 @@ class FitCounts:
         if read:
             data, benchmarks = datamodule.dataset, list(datamodule.suite.benchmarks.values())
         photos, held_back, reference_tokens = _training_sizes(method, data, read)
+        if read:
+            drift_images = min(drift_images, len(data.val_photos) if data.annotated else held_back)
         work, limit = method.workload(photos, reference_tokens), data.max_new_tokens
         epochs = 1 if isinstance(method, SolvedAtOnce) else max(epochs, 1)
         guard_limit = max(limit, method.guard.max_new_tokens)
