@@ -23,9 +23,8 @@ from transformers import AutoModelForImageTextToText
 
 from lit_hallu.commands.config.settings import Settings
 from lit_hallu.data import download as downloads
-from lit_hallu.data.dataset import Dataset
+from lit_hallu.data.dataset import COCO_URL, Dataset
 from lit_hallu.data.published import releases, word_lists
-from lit_hallu.data.splits import COCO_URL
 from lit_hallu.download import download
 from lit_hallu.errors import UserError
 from lit_hallu.evaluate import evaluate

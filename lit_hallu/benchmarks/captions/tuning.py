@@ -36,6 +36,3 @@ class TrainingChair(ChairBenchmark):
         self.lexicon = data.train_lexicon
         photos = [data.train_split.photos[photo_id] for photo_id in plan["photos"]]
         return self.with_items([photo_item(photo, data.prompt, self.lexicon) for photo in photos], data)
-
-
-Tuning = TrainingChair

@@ -16,7 +16,7 @@ from lit_hallu.reporting.finished import Run
 log = logging.getLogger(__name__)
 
 _ON_TRAINING_PHOTOS = {
-    "benchmarks": ["lit_hallu.benchmarks.captions.tuning.Tuning"],
+    "benchmarks": ["lit_hallu.benchmarks.captions.tuning.TrainingChair"],
     "cost_images": 0,
     "drift.images": 1,
 }
