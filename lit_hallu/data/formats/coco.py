@@ -1,10 +1,11 @@
 """COCO's JSON, as COCO (also its panoptic files), LVIS, Roboflow, CVAT and Label Studio write it."""
 
+import gc
 import io
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
-from contextlib import redirect_stdout
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -71,8 +72,9 @@ def _index(content: Record, path: Path) -> Any:
     annotations: list[Record] = []
     for annotation in content["annotations"]:
         for entry in annotation.get("segments_info", [annotation]):
-            ids = {"image_id": photo_id(annotation["image_id"]), "category_id": photo_id(entry["category_id"])}
-            annotations.append({**entry, **ids, "id": len(annotations)})  # exports omit or repeat an annotation's id
+            entry["id"] = len(annotations)  # exports omit or repeat an annotation's id
+            entry["image_id"], entry["category_id"] = photo_id(annotation["image_id"]), photo_id(entry["category_id"])
+            annotations.append(entry)
     images = [image | {"id": photo_id(image["id"]), "written_id": image["id"]} for image in content["images"]]
     categories = [row | {"id": photo_id(row["id"]), "name": class_name(row["name"])} for row in content["categories"]]
     coco: Any = COCO()
@@ -136,9 +138,9 @@ def _classes(categories: Collection[Record], used: Collection[str]) -> list[str]
     return [each["name"] for each in categories if each["name"] in used or not is_parent(each["name"])]
 
 
-def _box(coco: Any, annotation: Record) -> Box:
+def _box(coco: Any, annotation: Record, owner: str) -> Box:
     """An annotation's own box, or else the box around its mask, which is polygons or a run-length encoding."""
-    owner, outline = f"image {annotation['image_id']}", annotation.get("segmentation")
+    outline = annotation.get("segmentation")
     if outline and not annotation.get("bbox"):
         for polygon in outline if isinstance(outline, list) else ():
             if len(polygon) < 6 or not all(abs(value) < _MAX_COORDINATE for value in polygon):
@@ -150,10 +152,13 @@ def _box(coco: Any, annotation: Record) -> Box:
 
 
 def _labels(coco: Any, image: Record) -> list[Label]:
-    labels = [(coco.cats[each["category_id"]]["name"], _box(coco, each)) for each in coco.imgToAnns[image["id"]]]
     # LVIS: some instances of these have no box, so blacking out the others would not remove the class.
     unlocated = [coco.cats[photo_id(each)]["name"] for each in image.get("not_exhaustive_category_ids", ())]
-    return [(name, None if name in unlocated else box) for name, box in labels] + [(name, None) for name in unlocated]
+    owner, labels = f"image {image['id']}", list[Label]()
+    for annotation in coco.imgToAnns[image["id"]]:
+        name, box = coco.cats[annotation["category_id"]]["name"], _box(coco, annotation, owner)
+        labels.append((name, None if name in unlocated else box))
+    return labels + [(name, None) for name in unlocated]
 
 
 def _mend_label_studio(coco: Any, path_of: Callable[[str], Path]) -> list[str]:
@@ -170,14 +175,28 @@ def _mend_label_studio(coco: Any, path_of: Callable[[str], Path]) -> list[str]:
             del coco.imgs[image["id"]]
         elif upright_size(path_of(name)) == (height, width):
             image["width"], image["height"] = height, width
-            for polygon in (each for each in coco.imgToAnns[image["id"]] if each.get("segmentation")):
-                scaled = zip(polygon["bbox"], (height / width, width / height) * 2, strict=True)
-                polygon["bbox"] = [round(value * scale, 2) for value, scale in scaled]
+            for at, entry in enumerate(annotations := coco.imgToAnns[image["id"]]):
+                if entry.get("segmentation"):  # a copy, since the loaded content may be read again
+                    scaled = zip(entry["bbox"], (height / width, width / height) * 2, strict=True)
+                    annotations[at] = entry | {"bbox": [round(value * scale, 2) for value, scale in scaled]}
     doubled = [Path(name).name for name, count in counts.items() if count > 1]
     note = f"{len(doubled)} image(s) were annotated more than once, and the newest is used: {some(doubled, 3)}."
     return [note] if doubled else []
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A large file makes millions of objects without cycles, which the garbage collector would scan many times."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def read_file(path: Path, url: str | None = None, content: Any = None) -> Split:
     """Reads one annotations file, or its `content` if that has been loaded. With `url`, pictures can be downloaded."""
     content, split, captions = content or load(path), split_name(path), _captions(path)
