@@ -5,7 +5,7 @@ import dataclasses
 import inspect
 import re
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
@@ -30,8 +30,7 @@ TokenLimit = Annotated[int, Field(ge=1, le=32768)]
 C = TypeVar("C", bound="Component")
 
 
-@cache
-def parameters(target: Any) -> dict[str, inspect.Parameter]:
+def _parameters(target: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     """A function's or a class's named arguments. A constructor with `**kwargs` also takes those of its base."""
     functions = [target]
     if isinstance(target, type):
@@ -55,6 +54,9 @@ def parameters(target: Any) -> dict[str, inspect.Parameter]:
         if not any(each.kind == each.VAR_KEYWORD for each in own):
             break
     return named
+
+
+parameters: Callable[[Any], dict[str, inspect.Parameter]] = cache(_parameters)
 
 
 def checked(name: str, annotation: Any, value: Any) -> Any:
