@@ -147,8 +147,8 @@ def _box(coco: Any, annotation: Record, owner: str) -> Box:
                 raise ValueError(f"{owner} has no box, and a polygon that is not three or more points in pixels")
         return finite_box(mask.toBbox(coco.annToRLE(annotation)))
     box, attributes = finite_box(annotation["bbox"], owner), annotation.get("attributes")
-    is_rectangle = isinstance(attributes, dict) and not outline  # a mask's box already takes in all of it
-    return upright_box(box, attributes.get("rotation")) if is_rectangle else box
+    # A mask's box already takes in all of it, however it is turned.
+    return upright_box(box, attributes.get("rotation")) if isinstance(attributes, dict) and not outline else box
 
 
 def _labels(coco: Any, image: Record) -> list[Label]:
