@@ -110,7 +110,7 @@ class VLM:
     @cached_property
     def writer(self) -> Backbone:
         """What writes many replies of the untouched model: the backbone, helped by the server if there is one."""
-        return AssistedBackbone.of(self.backbone, self.server) if self.server else self.backbone
+        return AssistedBackbone(self.backbone, self.server) if self.server else self.backbone
 
     def bind(self, trainer: "Trainer") -> None:
         """Run on this process's device, and share the work with the Trainer's other ranks."""

@@ -14,7 +14,6 @@ import torch
 from lit_hallu.backbone import Backbone
 from lit_hallu.commands.config import build
 from lit_hallu.commands.config.settings import Settings, split_arguments
-from lit_hallu.commands.config.values import Typed
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.pictures import Picture
 from lit_hallu.errors import UserError
@@ -25,7 +24,7 @@ from speed.ratio import clock_name
 def settings_of(defaults: str, arguments: Sequence[str]) -> Settings:
     """A part's own `defaults` lie below the user's keys and recipe. It runs on one device."""
     settings = Settings([*arguments, "trainer.devices=1"])
-    settings.values = {key: Typed(text) for key, text in split_arguments(defaults.split()).items()} | settings.values
+    settings.values = split_arguments(defaults.split()) | settings.values
     return settings
 
 

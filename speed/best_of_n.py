@@ -23,7 +23,7 @@ _AS_PUBLISHED = ("verify.method=lpfv", "extract.mode=predefined", "model.dtype=f
 
 def _confidence(model: Any, backbone: Backbone, prompt: Prompt, word: str) -> float:
     tokens = backbone.chat.answer(word.capitalize())[:-1]
-    inputs = backbone.network.place(
+    inputs = backbone.engine.place(
         whole_model.teacher_forced(backbone.chat, Exchange(Prompt(prompt.picture, ONE_WORD), tokens))
     )
     top = model(**inputs, use_cache=False, logits_to_keep=len(tokens)).logits[0].topk(50)
@@ -47,7 +47,7 @@ def compare(*arguments: str) -> list[Ratio]:
         mentions = 0
         for prompt, reply in zip(prompts, replies, strict=True):
             assert prompt.picture
-            inputs = backbone.network.place(backbone.chat.inputs(prompt.picture.open(), prompt.turns))
+            inputs = backbone.engine.place(backbone.chat.inputs(prompt.picture.open(), prompt.turns))
             model.generate(**inputs, **sampling, num_return_sequences=decoder.n, max_new_tokens=limit)
             # Their random numbers give other captions. Verifying ours makes the work and the results comparable.
             for candidate in reply.details["candidates"]:

@@ -54,10 +54,10 @@ def _measure(settings: Settings, backbone: Backbone, data: Dataset) -> list[Rati
     exchanges = {backbone.states_key(exchange := Exchange(prompt, answer)): exchange for prompt in prompts}
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
-    backbone.head, backbone.network  # noqa: B018 (loading is not timed)
+    backbone.head, backbone.engine  # noqa: B018 (loading is not timed)
     replies, mining = timed(lambda: backbone.generate(prompts, limit))
     written = sum(len(reply.tokens) for reply in replies)
-    rows = (backbone.row(each, backbone.encoded(each.prompt.picture)) for each in exchanges.values())
+    rows = (backbone.row(each) for each in exchanges.values())
     tokens = sum(len(row.image.ids) + len(row.prompt) + len(row.answer) - 1 for row in rows)
     _, caching = timed(lambda: backbone.cache_states(list(exchanges.values())))
     samples = [MixSample((key,), limit, *((key, (0, 1)) if at % 5 == 0 else ())) for at, key in enumerate(exchanges)]

@@ -69,7 +69,7 @@ def compare(*arguments: str) -> list[str]:
         def count(_: nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
             single_token.append(inputs[0].shape[1] == 1)
 
-        backbone.network.model.get_input_embeddings().register_forward_pre_hook(count)
+        backbone.engine.model.get_input_embeddings().register_forward_pre_hook(count)
         lengths = reply_lengths(round(wanted / HALLUCINATING), CAPTION_TOKENS, limit)
         queue = iter(lengths)
         for number, size in enumerate(mining_rounds(len(lengths), wanted)):

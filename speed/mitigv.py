@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from lit_hallu.backbone.interventions import depths
 from lit_hallu.decoding.base import Decoder
+from lit_hallu.decoding.baselines.early_exits import depths
 from lit_hallu.decoding.baselines.icd import Icd
 from lit_hallu.decoding.baselines.m3id import M3id
 from lit_hallu.decoding.baselines.opera import Opera
@@ -58,7 +58,7 @@ def compare(*arguments: str, peer: str | None = None) -> list[Ratio]:
         raise UserError("The part mitigv needs peer=PYTHON, the Python of an environment with mitigv[transformers].")
     _, backbone, data = prepare(DEFAULTS, arguments)
     pictures, runs, ours = [photo.picture for photo in data.val_photos], [], []
-    for decoder, options in _pairs(len(backbone.network.parts("layers")[0])):
+    for decoder, options in _pairs(len(backbone.engine.parts("layers")[0])):
         beams = isinstance(decoder, Opera)
         shown, limit = (pictures[:1], _OPERA_TOKENS) if beams else (pictures, data.max_new_tokens)
         with cold(backbone, pictures[0]) as empty:

@@ -29,7 +29,7 @@ def compare(*arguments: str) -> list[Ratio]:
     @torch.no_grad()
     def bare(prompt: Prompt) -> Tensor:
         assert prompt.picture
-        inputs = backbone.network.place(backbone.chat.inputs(prompt.picture.open(), prompt.turns))
+        inputs = backbone.engine.place(backbone.chat.inputs(prompt.picture.open(), prompt.turns))
         return model(**inputs, use_cache=False, logits_to_keep=1).logits[0, 0].cpu()
 
     expected, theirs = timed(lambda: torch.stack(list(map(bare, prompts))))

@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor
 from transformers import AutoModelForImageTextToText
 
-from lit_hallu.backbone import Backbone
-from lit_hallu.backbone.engine import Draft, Row, Sampler
+from lit_hallu.backbone import Backbone, Row
+from lit_hallu.backbone.engine import Decoding, Draft, Sampler
 from lit_hallu.backbone.loading import ModelSettings
 from lit_hallu.messages import Draw, Prompt, Reply
 from tests import tiny_models
@@ -38,9 +38,8 @@ def write_lengths(backbone: Backbone, lengths: Sequence[int], limit: int, name: 
     word, end = backbone.chat.yes_no[0], backbone.chat.end_token
     prompts = {Prompt(None, f"{name} {at}"): length for at, length in enumerate(lengths)}
 
-    def start(prompt: Prompt, row: Row) -> Draft:
-        return Draft([row], _Scripted([word] * (prompts[prompt] - 1) + [end]), prompt)
+    def start(row: Row) -> Draft:
+        return Draft([row], _Scripted([word] * (prompts[row.origin] - 1) + [end]))
 
-    return backbone.rescore(
-        list(prompts), limit, name, start, lambda states, _: (backbone.head(states[:, 0]), None), ""
-    )
+    decoding = Decoding(lambda states, _: (backbone.head(states[:, 0]), None), limit, start)
+    return backbone.decode(list(prompts), decoding, name, "")

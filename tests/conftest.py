@@ -10,7 +10,7 @@ import hypothesis
 import pytest
 import torch
 
-from lit_hallu.backbone.engine.network import Network
+from lit_hallu.backbone.engine import BatchedEngine, Decoding
 from lit_hallu.backbone.loading.settings import ModelSettings
 from lit_hallu.backbone.model import Backbone
 from lit_hallu.data.pictures import Picture
@@ -105,14 +105,36 @@ def arguments(tiny, coco, tmp_path):
 def passes(monkeypatch):
     """Counts the images that the vision tower sees, and the passes of the language model."""
     counts = {"encode": 0, "read": 0}
-    for name, method in (("encode", Network.encode), ("read", Network.read)):
+    for name, attribute in (("encode", "encode"), ("read", "_language_pass")):
+        method = getattr(BatchedEngine, attribute)
 
         def counted(*arguments, name=name, method=method, **options):
             counts[name] += 1
             return method(*arguments, **options)
 
-        monkeypatch.setattr(Network, name, counted)
+        monkeypatch.setattr(BatchedEngine, attribute, counted)
     return counts
+
+
+@pytest.fixture
+def first_passes(monkeypatch):
+    """The number of lines in each pass over the starts of prompts."""
+    seen, first_pass = [], BatchedEngine.first_pass
+
+    def counted(engine, rows, *arguments, **options):
+        seen.append(len(rows))
+        return first_pass(engine, rows, *arguments, **options)
+
+    monkeypatch.setattr(BatchedEngine, "first_pass", counted)
+    return seen
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """The number of rows in each decoding step."""
+    seen, extend = [], Decoding.extend
+    monkeypatch.setattr(Decoding, "extend", lambda *given: seen.append(len(given[1])) or extend(*given))
+    return seen
 
 
 @pytest.fixture

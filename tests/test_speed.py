@@ -3,13 +3,14 @@
 import pytest
 import torch
 
-from lit_hallu.backbone.engine.scheduler import Limits, schedule
+from lit_hallu.backbone.engine.scheduler import Limits
 from lit_hallu.errors import UserError
 from lit_hallu.messages import Exchange, Prompt
 from speed import captions, mining, pope, whole_model
 from speed.__main__ import measure
 from speed.agreement import first_gap, require_ties
 from tests import tiny_data
+from tests.backbone.schedule import schedule
 from tests.probing.test_probing import SMALL
 
 

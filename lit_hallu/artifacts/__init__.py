@@ -6,7 +6,7 @@ from lit_hallu.artifacts.export import write_checkpoint
 from lit_hallu.artifacts.head_file import TENSOR, HeadFile
 from lit_hallu.artifacts.locating import open_trained
 from lit_hallu.artifacts.photo_hashes import picture_marks, seen_pictures, short_keys
-from lit_hallu.artifacts.private_record import public_name
+from lit_hallu.backbone.loading import public_name
 
 __all__ = [
     "TENSOR",

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from lit_hallu.artifacts.edit_file import EditFile
 from lit_hallu.artifacts.head_file import APPLIED, HeadFile
 from lit_hallu.artifacts.locating import open_trained
-from lit_hallu.backbone.engine import outside_inference_mode
+from lit_hallu.backbone import outside_inference_mode
 from lit_hallu.backbone.loading import embedding_name, plain_model, untie
 from lit_hallu.errors import UserError
 

@@ -13,6 +13,7 @@ from safetensors import safe_open
 from torch import Tensor, nn
 
 from lit_hallu.artifacts.head_file import TENSOR, HeadFile, read_header
+from lit_hallu.backbone import Backbone, Head
 from lit_hallu.backbone.cache import tensor_digest
 from lit_hallu.backbone.loading import language_model
 from lit_hallu.files import digest, schema_of
@@ -59,6 +60,9 @@ class EditFile(HeadFile):
             name.removesuffix(".up") for name in self._names if name.endswith(".up") and not name.startswith(TENSOR)
         ]
         return {n.removesuffix(".weight"): (self._tensor(f"{n}.up"), self._tensor(f"{n}.down")) for n in names}
+
+    def load_into(self, backbone: Backbone) -> tuple[Backbone, Head | None]:
+        return backbone.edited(self), None
 
     def weight(self, untouched: Tensor) -> Tensor:
         weight = self._tensor(TENSOR).float() if TENSOR in self._names else untouched.detach().float().cpu()

@@ -11,7 +11,7 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -20,24 +20,23 @@ from torch import Tensor
 
 from lit_hallu.artifacts.card import write_card
 from lit_hallu.artifacts.photo_hashes import picture_marks, seen_pictures, without_thumbnails
-from lit_hallu.artifacts.private_record import PrivateRecord, is_hub_id, public_name
-from lit_hallu.backbone import Head
+from lit_hallu.artifacts.private_record import PrivateRecord
+from lit_hallu.backbone import Backbone, Head
 from lit_hallu.backbone.cache import write_tensors
 from lit_hallu.backbone.loading import (
     HEAD,
-    Borrowed,
     Fingerprint,
+    InMemorySource,
     Source,
     equal_but_for_rounding,
     has_files_of,
     image_settings,
+    is_hub_id,
+    public_name,
 )
 from lit_hallu.data.pictures import Picture
 from lit_hallu.errors import UserError, some
 from lit_hallu.files import default_cache, schema_of
-
-if TYPE_CHECKING:
-    from lit_hallu.backbone import CachedModel
 
 __all__ = ["APPLIED", "FORMAT", "TENSOR", "HeadFile", "picture_marks"]
 
@@ -75,7 +74,7 @@ class HeadFile:
     @classmethod
     def of(
         cls,
-        backbone: "CachedModel",
+        backbone: Backbone,
         path: str | Path,
         epoch: int,
         trained_on: Iterable[Picture | str | None],
@@ -177,7 +176,7 @@ class HeadFile:
 
     def require_base(self, base: Source | Any) -> None:
         """Refuses unless `base`, a `Source` or a transformers model, has the weights that this was trained on."""
-        model = base.model if isinstance(base, Borrowed) else None if isinstance(base, Source) else base
+        model = base.model if isinstance(base, InMemorySource) else None if isinstance(base, Source) else base
         if self.fingerprint:
             try:
                 own = Fingerprint.parse(self.fingerprint)
@@ -190,6 +189,10 @@ class HeadFile:
             fits = has_files_of(model, self.model_name, self.model_weights, self.model_revision)
         if not fits or getattr((model or base).config, APPLIED, "") != self.base_edit:
             raise UserError(f"{self.path} belongs to another base model: {self.model_label}, with other weights.")
+
+    def load_into(self, backbone: Backbone) -> tuple[Backbone, Head | None]:
+        """The backbone and the head with which to run this file."""
+        return backbone, backbone.trained(self)
 
     def weight(self, untouched: Tensor) -> Tensor:
         """The trained head in fp32 on the CPU, given the base model's."""
@@ -209,7 +212,7 @@ class HeadFile:
                 )
         return whole
 
-    def notes(self, backbone: "CachedModel") -> list[str]:
+    def notes(self, backbone: Backbone) -> list[str]:
         """Names each processor setting in which `backbone` differs from the model that was trained."""
         trained, now = self.model_processor, backbone.settings.processor
         if self.image_settings:

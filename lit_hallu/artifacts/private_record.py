@@ -4,28 +4,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
-from huggingface_hub.errors import HFValidationError
-from huggingface_hub.utils import validate_repo_id
-
 from lit_hallu.files import digest, read_json, schema_of, write_json
-
-
-def is_hub_id(model_name: str) -> bool:
-    """False for a folder, also one that is gone, and for the empty name of a model that was built in memory."""
-    try:
-        validate_repo_id(model_name)
-    except HFValidationError:
-        return False
-    return not Path(model_name).is_dir()
-
-
-def public_name(model_name: str) -> str:
-    """A hub id as it is, and of a folder only its own name.
-
-    >>> public_name("Qwen/Qwen2-VL-7B-Instruct"), public_name("/home/ada/models/tuned")
-    ('Qwen/Qwen2-VL-7B-Instruct', 'tuned')
-    """
-    return model_name if is_hub_id(model_name) else Path(model_name).name
 
 
 @dataclass(frozen=True)

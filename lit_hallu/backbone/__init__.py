@@ -1,10 +1,20 @@
 """A frozen vision-language model, with its engine and its cache. No other package knows a model family."""
 
-from lit_hallu.backbone.cached import CachedModel
 from lit_hallu.backbone.head import Head
 from lit_hallu.backbone.lr_schedule import cosine_with_warmup
 from lit_hallu.backbone.model import Backbone
+from lit_hallu.backbone.numerics import outside_inference_mode
 from lit_hallu.backbone.pooled_states import cache_layers
+from lit_hallu.backbone.rows import EncodedImage, Row
 from lit_hallu.backbone.trainable import Trainable
 
-__all__ = ["Backbone", "CachedModel", "Head", "Trainable", "cache_layers", "cosine_with_warmup"]
+__all__ = [
+    "Backbone",
+    "EncodedImage",
+    "Head",
+    "Row",
+    "Trainable",
+    "cache_layers",
+    "cosine_with_warmup",
+    "outside_inference_mode",
+]

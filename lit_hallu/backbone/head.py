@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from lit_hallu.backbone.cache.store import tensor_digest
-from lit_hallu.backbone.engine.cpu_kernels import linear
-from lit_hallu.backbone.engine.modes import outside_inference_mode
+from lit_hallu.backbone.cpu_kernels import linear
+from lit_hallu.backbone.numerics import outside_inference_mode
 
 
 @dataclass(frozen=True, eq=False)

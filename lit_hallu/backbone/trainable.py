@@ -1,7 +1,6 @@
 """The model with a language side that learns, in whole or through LoRA. The vision side stays frozen."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lit_hallu.artifacts import TENSOR, public_name
 from lit_hallu.backbone.cache.store import tensor_digest
-from lit_hallu.backbone.engine.batch import Row, pass_inputs
-from lit_hallu.backbone.engine.transformers_engine import PlainNetwork
-from lit_hallu.backbone.model import Backbone
+from lit_hallu.backbone.head import Head
+from lit_hallu.backbone.loading.identity import HEAD
+from lit_hallu.backbone.loading.source import public_name
+from lit_hallu.backbone.model import Backbone, Snapshot
 from lit_hallu.errors import writing
 from lit_hallu.files import digest, write_bytes
 from lit_hallu.messages import Exchange
@@ -31,12 +30,12 @@ class Trainable:
     """
 
     def __init__(self, backbone: Backbone, rank: int | None, scale: float, seed: int) -> None:
-        backbone.require_merged()
+        backbone.loader.require_merged()
         self.backbone, self.scale, self.lora = backbone, scale, rank is not None
         self.head = backbone.head.to(backbone.ranks.device)
-        self.network = backbone.private_network()
-        self.network.mixed = self.network.dtype != torch.float32
-        model, language = self.network.model, self.network.language
+        self.engine = backbone.loader.private_engine()
+        self.engine.mixed = self.engine.dtype != torch.float32
+        model, language = self.engine.model, self.engine.sites.language
         if rank is None:
             language.float().requires_grad_(True)
             self.head = self.head.with_weight(nn.Parameter(self.head.weight.clone()))
@@ -54,21 +53,16 @@ class Trainable:
         }
         for value in self.weights.values():
             value.data = value.data.float()
-        self.weights |= {} if self.lora else {TENSOR: self.head.weight}
+        self.weights |= {} if self.lora else {HEAD: self.head.weight}
 
-    def _row(self, exchange: Exchange) -> Row:
-        row = self.backbone.row(exchange, self.backbone.encoded(exchange.prompt.picture, network=self.network))
-        return replace(row, prompt=[*row.prompt, *row.answer[:-1]])
+    def _backbone(self, head: Head, key: str) -> Backbone:
+        return Backbone(self.backbone.loader, self.backbone.cache, snapshot=Snapshot(self.engine, head, key))
 
     def logits(self, exchanges: Sequence[Exchange]) -> list[Tensor]:
         """For each exchange (answer tokens, vocabulary)."""
-        network, rows = self.network, list(map(self._row, exchanges))
-        if isinstance(network, PlainNetwork):
-            states = [network.whole_pass(row)[0] for row in rows]
-        else:
-            states = list(network.forward(**pass_inputs(network, rows)))
-        sizes = [len(exchange.answer) for exchange in exchanges]
-        return list(self.head(torch.cat([row[-size:] for row, size in zip(states, sizes, strict=True)])).split(sizes))
+        rows = list(map(self._backbone(self.head, "in training").row, exchanges))
+        states = [row.predicting(own) for row, own in zip(rows, self.engine.forward(rows), strict=True)]
+        return list(self.head(torch.cat(states)).split([len(each) for each in states]))
 
     def changes(self) -> dict[str, Tensor]:
         """As an `EditFile` holds them."""
@@ -86,7 +80,7 @@ class Trainable:
         """The model as it is now, on the same weights and with cache keys of its own. It serves until the next step."""
         variant = digest({name: tensor_digest(value) for name, value in self.changes().items()})
         head = self.head.with_weight(self.head.weight.detach().to("cpu", copy=not self.lora))
-        return self.backbone.running_on(self.network, head, digest("in training", variant))
+        return self._backbone(head, digest("in training", variant))
 
     def save_adapter(self, folder: Path) -> None:
         """LoRA's weights as peft saves them, for `PeftModel.from_pretrained(model, folder)`. Without LoRA, nothing."""

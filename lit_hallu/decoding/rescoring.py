@@ -6,21 +6,27 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from lit_hallu.backbone import Head
-from lit_hallu.backbone.engine import Draft, Encoded, Hooks, Row, Sampler
+from lit_hallu.backbone import EncodedImage, Head, Row
+from lit_hallu.backbone.engine import Decoding, Draft, Sampler
+from lit_hallu.backbone.interventions import Hooks
 from lit_hallu.components import Amount, Count, Whole
 from lit_hallu.decoding.base import Decoder
 from lit_hallu.errors import UserError
 from lit_hallu.messages import Draw, Exchange, Prompt, Reply
 
-NO_IMAGE = Encoded()  # one object, so that rows share the pass over their common start
+NO_IMAGE = EncodedImage()  # one object, so that rows share the pass over their common start
 
 
 @dataclass(eq=False, kw_only=True)
 class Rescoring(Decoder):
     """Subclass it and write `score`. Replies are cached under the subclass's code, options and attributes.
 
-    `temperature=0` takes the best token. A reply's Yes/No margin is that of the new scores, before any cut.
+    A reply's Yes/No margin is that of the new scores, before any cut.
+
+    Args:
+        temperature: 0 takes the best token, and more samples one.
+        top_k: How many of the best tokens a sample is drawn from.
+        seed: The seed of the samples.
 
     >>> @dataclass
     ... class Sharpen(Rescoring):
@@ -51,9 +57,9 @@ class Rescoring(Decoder):
         """A view of the same words alone."""
         return self.backbone.row(Exchange(replace(prompt, picture=None), ()), NO_IMAGE)
 
-    def hooks(self) -> Hooks:
+    def hooks(self) -> list[Hooks]:
         """What it does inside the model. With `EarlyExits`, `score` gets earlier layers' logits after the last's."""
-        return Hooks()
+        return []
 
     def score(self, logits: Tensor) -> Tensor | tuple[Tensor, Tensor | None]:
         """From logits (replies, views or layers, vocabulary), the usual ones first, to scores (replies, vocabulary).
@@ -85,11 +91,11 @@ class Rescoring(Decoder):
         placed = chosen.to(backbone.ranks.device)
         draw = Draw(float(self.temperature), self.top_k, self.seed, 0) if self.temperature else None
 
-        def start(prompt: Prompt, row: Row) -> Draft:
-            return Draft(self.views(prompt, row), Sampler.of(replace(prompt, draw=draw)), prompt)
+        def start(row: Row) -> Draft:
+            return Draft(self.views(row.origin, row), Sampler.of(replace(row.origin, draw=draw)))
 
         def score(states: Tensor, drafts: Sequence[Draft]) -> tuple[Tensor, Tensor | None]:
-            return self._scores(placed(states), [len(each.prompt.reply_prefix) + len(each.tokens) for each in drafts])
+            return self._scores(placed(states), [draft.length for draft in drafts])
 
-        method = (self.key, chosen.key)
-        return backbone.rescore(prompts, max_new_tokens, method, start, score, label, self.width, self.hooks)
+        decoding = Decoding(score, max_new_tokens, start, self.width, self.hooks)
+        return backbone.decode(prompts, decoding, (self.key, chosen.key), label)

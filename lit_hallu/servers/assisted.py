@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import astuple, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -25,7 +26,6 @@ from lit_hallu.servers.endpoint import Endpoint
 _SHORT_REPLY = 4  # tokens; up to here, decoding costs no more than the local pass that a server's reply needs anyway
 _TRIAL_PROMPTS, _TRIAL_TOKENS = 8, 64
 _REQUESTS_PER_SLOT = 16  # in one chunk, so that the server idles little while the chunk's longest reply ends
-_LOCAL_RESULTS = ("states", "image", "head")  # computed here from given tokens, whoever wrote those
 
 log = logging.getLogger(__name__)
 
@@ -36,36 +36,22 @@ class AssistedBackbone(Backbone):
     Greedy replies are checked against the local weights before they are stored, and no sample is taken before some
     have passed. Heads, edits, continued replies and searches run locally.
 
-        backbone = AssistedBackbone.of(local, Endpoint("Qwen/Qwen2-VL-7B-Instruct", "http://localhost:8000/v1", 256))
+    Args:
+        local: The untouched model. Both sides of a paired comparison should come from it, and not from the server.
+        endpoint: A server that runs the same weights.
     """
 
-    endpoint: Endpoint
-    _passed: str  # identifies the local model against which the server last passed its trial
-
-    @classmethod
-    def of(cls, backbone: Backbone, endpoint: Endpoint) -> "AssistedBackbone":
-        assisted = object.__new__(cls)
-        vars(assisted).update(vars(backbone), endpoint=endpoint, _passed="")
-        return assisted
-
-    @property
-    def local(self) -> Backbone:
-        """The same loaded model without the server. Both sides of a paired comparison should come from it."""
-        plain = object.__new__(Backbone)
-        plain.__dict__ = vars(self)
-        return plain
+    def __init__(self, local: Backbone, endpoint: Endpoint) -> None:
+        super().__init__(local.loader, local.cache)
+        self.local, self.endpoint = local, endpoint
+        self._passed = ""  # identifies the local model against which the server last passed its trial
 
     @property
     def _trusted(self) -> bool:
         return self._passed == self.key(self.head.key)
 
-    def _twin(self, variant: str) -> Any:
-        return self.local._twin(variant)
-
-    def key(self, *parts: Any) -> str:
-        """Whatever may depend on the server's replies is kept apart from the local model's own results."""
-        shared = parts and parts[0] in _LOCAL_RESULTS
-        return super().key(*parts) if shared else super().key("with a server", self.endpoint.describe(), *parts)
+    def with_cache(self, folder: Path) -> Backbone:
+        return AssistedBackbone(self.local.with_cache(folder), self.endpoint)
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"server": self.endpoint.describe()}
@@ -80,7 +66,7 @@ class AssistedBackbone(Backbone):
         keep_states: bool = False,
     ) -> list[Reply]:
         self.refresh()
-        changed = self._variant or (head is not None and head.key != self.head.key)
+        changed = head is not None and head.key != self.head.key
         if changed or stop or max_new_tokens <= _SHORT_REPLY or any(prompt.reply_prefix for prompt in prompts):
             return self.local.generate(prompts, max_new_tokens, head, label, stop, keep_states)
         keys = {prompt: self._reply_key(prompt, max_new_tokens) for prompt in prompts}
@@ -91,13 +77,14 @@ class AssistedBackbone(Backbone):
         size = _REQUESTS_PER_SLOT * self.endpoint.concurrency
         for start in range(0, len(missing), size):
             self._keep_replies(missing[start : start + size], max_new_tokens, label)
-        replies = [self._reply(self.store[keys[prompt]]) for prompt in prompts]
+        replies = self.stored_replies([keys[prompt] for prompt in prompts])
         if keep_states:
             self.cache_states([Exchange(prompt, reply.tokens) for prompt, reply in zip(prompts, replies, strict=True)])
         return replies
 
     def _reply_key(self, prompt: Prompt, limit: int) -> str:
-        return self.key("served reply", self.head.key, prompt.key, limit, astuple(prompt.draw) if prompt.draw else None)
+        draw = astuple(prompt.draw) if prompt.draw else None
+        return self.key("served reply", self.endpoint.describe(), self.head.key, prompt.key, limit, draw)
 
     def _refusal(self, cause: str) -> UserError:
         flags = "".join(f" {name} needs {flag}." for name, flag in image_flags(self.settings.image_arguments).items())
@@ -150,7 +137,7 @@ class AssistedBackbone(Backbone):
             head, yes_no = untouched.to(self.ranks.device), untouched.only(self.chat.yes_no)
             gaps, margins = [torch.zeros(0)], {}
             for at, (prompt, completion) in enumerate(zip(prompts, completions, strict=True)):
-                row = self.row(exchanges[at], self.encoded(prompt.picture))
+                row = self.row(exchanges[at])
                 if fault := prompt_fault(completion, len(row.image.ids), row.prompt):
                     raise self._refusal(f"the prompt for {prompt.picture.path if prompt.picture else 'a text'} {fault}")
                 if answers[at]:

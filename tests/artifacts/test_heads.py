@@ -16,6 +16,8 @@ from lit_hallu.artifacts.apply import apply_head
 from lit_hallu.artifacts.edit_file import EditFile
 from lit_hallu.artifacts.head_file import HeadFile
 from lit_hallu.artifacts.locating import open_trained
+from lit_hallu.backbone.interventions.hooks import tapped
+from lit_hallu.backbone.interventions.low_rank import LowRankUpdates
 from lit_hallu.backbone.loading.settings import ModelSettings
 from lit_hallu.backbone.model import Backbone
 from lit_hallu.backbone.trainable import Trainable
@@ -105,7 +107,7 @@ def test_format_1_still_opens_though_its_digest_covered_files_that_are_not_read(
     folder = shutil.copytree(tiny("llava"), tmp_path / "model")
     save_file({"copy": torch.ones(3)}, folder / "consolidated.safetensors")
     backbone = Backbone(ModelSettings(str(folder)), tmp_path / "cache")
-    assert backbone.identity == backbone_of("llava").identity
+    assert backbone.loader.identity == backbone_of("llava").loader.identity
     write_format_1(folder, weight := torch.randn_like(backbone.head.weight))
     assert torch.equal(backbone.trained(open_trained("old.safetensors")).weight, weight)
     assert torch.equal(apply_head(load(folder, dtype=torch.float16), "old.safetensors").lm_head.weight, weight.half())
@@ -178,7 +180,7 @@ def test_the_model_that_is_scored_is_the_model_that_was_trained(rank, dtype, tin
     model.save_adapter(tmp_path / "run")
     (expected,), now, edited = model.logits([exchange]), model.as_backbone(), backbone.edited(file)
     assert len({start, now.key(), edited.key(), backbone.key()}) == 4
-    assert now.network is model.network
+    assert now.engine is model.engine
     assert torch.equal(edited.head.weight, model.head.weight)
 
     inputs = backbone.chat.inputs(pictures[0].open(), exchange.prompt.turns)
@@ -197,11 +199,11 @@ def test_an_update_too_small_for_bf16_weights_still_acts(tiny, backbone_of, tmp_
     backbone, name = backbone_of("llava", dtype="bfloat16"), "layers.0.mlp.up_proj"
     file = EditFile.of(backbone, tmp_path / "edit.safetensors", 1, [])
     file.write_changes({f"{name}.weight.up": torch.full((128, 1), 2.0**-20), f"{name}.weight.down": torch.ones(1, 64)})
-    network, model = backbone.edited(file).network, apply_head(load(tiny("llava"), dtype="bfloat16"), file)
+    network, model = backbone.edited(file).engine, apply_head(load(tiny("llava"), dtype="bfloat16"), file)
     (layer,) = network.parts(name)
     inputs = torch.zeros(1, 64, dtype=torch.bfloat16)
     inputs[0, 0], inputs[0, 1] = layer.weight[0, 1], -layer.weight[0, 0]
-    with network.running():
+    with tapped([tap for hooks in network.hooks if isinstance(hooks, LowRankUpdates) for tap in hooks.taps(None)]):
         outputs = [layer(inputs)[0, 0], model.model.language_model.get_submodule(name)(inputs)[0, 0]]
     assert [float(each) for each in outputs] == [pytest.approx(float(inputs.sum()) * 2.0**-20, rel=0.02)] * 2
     assert layer(inputs)[0, 0] == 0

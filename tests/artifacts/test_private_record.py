@@ -8,7 +8,7 @@ import pytest
 
 from lit_hallu.artifacts.head_file import HeadFile
 from lit_hallu.artifacts.locating import open_trained
-from lit_hallu.artifacts.private_record import public_name
+from lit_hallu.backbone.loading import public_name
 from lit_hallu.checking.fits import Fit, ModelId, read_fits, write_fits
 from lit_hallu.commands.config import build
 from lit_hallu.commands.config.settings import Settings

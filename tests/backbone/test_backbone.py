@@ -9,9 +9,8 @@ import transformers as tf
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from lit_hallu.backbone import keyed
-from lit_hallu.backbone.engine.network import Network
-from lit_hallu.backbone.engine.pool import Pool
+from lit_hallu.backbone.cache import keys as keyed
+from lit_hallu.backbone.engine import BatchedEngine
 from lit_hallu.backbone.engine.self_check import read_head
 from lit_hallu.backbone.head import Head
 from lit_hallu.backbone.loading.settings import ModelSettings
@@ -24,14 +23,12 @@ from lit_hallu.messages import Draw, Exchange, Prompt
 from tests import tiny_models
 
 
-def test_finished_rows_leave_the_batch(backbone_of, pictures, monkeypatch):
-    backbone, widths, feed = backbone_of("llava"), [], Pool.step
-    _ = backbone.head
-    monkeypatch.setattr(Pool, "step", lambda self, tokens, _: widths.append(len(tokens)) or feed(self, tokens))
+def test_finished_rows_leave_the_batch(backbone_of, pictures, steps):
+    backbone = backbone_of("llava")
     replies = backbone.generate([Prompt(p, word) for p in pictures for word in ("dog", "cat", "a bus")], 40)
     lengths = [len(reply.tokens) for reply in replies]
     assert len(set(lengths)) > 2
-    assert widths == [sum(length > step for length in lengths) for step in range(max(lengths))]
+    assert steps == [sum(length > step for length in lengths) for step in range(max(lengths))]
     assert [reply.truncated for reply in replies] == [r.tokens[-1] != backbone.chat.end_token for r in replies]
 
 
@@ -48,7 +45,7 @@ def test_an_image_is_seen_once_and_generation_leaves_its_states(backbone_of, pic
     again.cache_states([Exchange(prompt, reply.tokens)])
     assert again.generate([prompt], 6) == [reply]
     assert passes == before
-    assert "network" not in vars(again)
+    assert not again.loader._engines
 
 
 def test_replayed_replies_equal_generated_ones(backbone_of, pictures):
@@ -178,17 +175,17 @@ def test_other_things_done_to_the_logits_are_not_explained_away():
 
 
 def test_a_model_that_the_fast_path_gets_wrong_falls_back(backbone_of, monkeypatch):
-    read = Network.forward
-    monkeypatch.setattr(Network, "forward", lambda self, positions, **inputs: read(self, positions * 2, **inputs))
+    run = BatchedEngine._run_body
+    monkeypatch.setattr(BatchedEngine, "_run_body", lambda self, rotary, inputs: run(self, rotary * 2, inputs))
     _ = backbone_of("llava").head
-    assert "do not reproduce" in backbone_of("llava").fallback
+    assert "do not reproduce" in backbone_of("llava").loader.fallback
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
 @pytest.mark.parametrize("fault", ["deepstack", "positions"])
 def test_the_first_check_sees_lost_features_and_wrong_positions_in_every_dtype(backbone_of, monkeypatch, dtype, fault):
-    assert backbone_of("qwen3_vl", "sound", dtype=dtype).network.fast
-    encode = Network.encode
+    assert backbone_of("qwen3_vl", "sound", dtype=dtype).engine.shares_images
+    encode = BatchedEngine.encode
 
     def faulty(*arguments):
         image = encode(*arguments)
@@ -198,8 +195,8 @@ def test_the_first_check_sees_lost_features_and_wrong_positions_in_every_dtype(b
             image.tensors |= {name: 0 * value for name, value in image.tensors.items() if fault in name}
         return image
 
-    monkeypatch.setattr(Network, "encode", faulty)
-    assert not backbone_of("qwen3_vl", dtype=dtype).network.fast
+    monkeypatch.setattr(BatchedEngine, "encode", faulty)
+    assert not backbone_of("qwen3_vl", dtype=dtype).engine.shares_images
 
 
 def drop_a_weight(folder):

@@ -8,16 +8,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lit_hallu.backbone import batched
+from lit_hallu.backbone import batching
 from lit_hallu.backbone.cache import store
-from lit_hallu.backbone.engine import pool
-from lit_hallu.backbone.engine.network import Network
-from lit_hallu.backbone.engine.pool import Pool
-from lit_hallu.backbone.engine.scheduler import Job, Limits, Schedule, Scheduler, schedule
+from lit_hallu.backbone.engine import BatchedEngine, kv_cache
+from lit_hallu.backbone.engine.scheduler import Job, Limits, Scheduler
 from lit_hallu.data.pictures import Picture
 from lit_hallu.errors import UserError
 from lit_hallu.messages import Draw, Exchange, Prompt
 from tests import tiny_data
+from tests.backbone.schedule import Schedule, schedule
 
 
 @pytest.fixture
@@ -28,21 +27,15 @@ def prompts(tmp_path):
     return [Prompt(Picture(tmp_path / f"{at}.png"), "a dog " * (at * 5 % 7)) for at in range(12)]
 
 
-@pytest.fixture
-def steps(monkeypatch):
-    """The rows of each decoding step."""
-    seen, step = [], Pool.step
-    monkeypatch.setattr(Pool, "step", lambda self, tokens, watch: seen.append(len(tokens)) or step(self, tokens, watch))
-    return seen
-
-
 def test_a_finished_rows_place_is_refilled_at_once_as_the_schedule_foresees(backbone_of, prompts, steps):
     backbone = backbone_of("llava", batch_size=3)
     lengths = [len(reply.tokens) for reply in backbone.generate(prompts, 40)]
     assert len(set(lengths)) > 2
     assert sum(steps) == sum(lengths)
     assert steps == sorted(steps, reverse=True)  # full until no prompt waits
-    foreseen = schedule([(50, length) for length in lengths], 40, backbone.limits())
+    foreseen = schedule(
+        [(50, length) for length in lengths], 40, batching.batch_limits(backbone.loader, backbone.engine)
+    )
     assert (foreseen.rows, foreseen.steps) == (3, len(steps))
     assert len(steps) < sum(max(lengths[at : at + 3]) for at in range(0, 12, 3))
 
@@ -52,7 +45,7 @@ def test_rows_that_join_and_leave_get_the_replies_that_they_get_alone(family, ba
     prompts += [Prompt(None, "Name a pet."), Prompt(prompts[0].picture, "Is there a cat on the bench?")]
     prompts += [Prompt(prompts[1].picture, "dog", draw=Draw(1.0, 5, 0, index)) for index in range(5)]
     alone = backbone_of(family, "alone", batch_size=1).generate(prompts, 14)
-    monkeypatch.setattr(pool, "SPARE_COLUMNS", 3)
+    monkeypatch.setattr(kv_cache, "SPARE_COLUMNS", 3)
     together = backbone_of(family, "together", batch_size=4).generate(prompts, 14)
     assert [(r.tokens, r.margin) for r in together] == [(r.tokens, pytest.approx(r.margin, abs=1e-3)) for r in alone]
 
@@ -70,7 +63,7 @@ def test_every_job_starts_once_in_order_and_within_the_limits(sizes, width, data
         if len(admitted) > 1:
             assert width * len(admitted) * max(job.prompt_tokens for job in admitted) <= limits.pass_tokens
         if not admitted:
-            scheduler.release(running.pop(data.draw(st.integers(0, len(running) - 1))))
+            scheduler.release(running.pop(data.draw(st.integers(0, len(running) - 1))).key)
     assert started == [job for group in groups for job in group]
 
 
@@ -87,7 +80,7 @@ def test_mining_for_a_7b_model_in_80_gb_takes_a_tenth_of_the_steps_of_nine_rows_
 def test_batches_follow_the_free_memory(backbone_of, prompts, steps, monkeypatch):
     widest = []
     for free in (1e4, 3e6, 1e9):
-        monkeypatch.setattr(batched, "free_bytes", lambda _, free=free: free)
+        monkeypatch.setattr(batching, "free_bytes", lambda _, free=free: free)
         steps.clear()
         backbone_of("llava", str(free)).generate(prompts, 20)
         widest.append(max(steps))
@@ -98,18 +91,22 @@ def test_batches_follow_the_free_memory(backbone_of, prompts, steps, monkeypatch
 def test_running_out_of_memory_shrinks_the_batch_and_goes_on(error, backbone_of, prompts, monkeypatch):
     prompts[3] = Prompt(prompts[3].picture, "dog", draw=Draw(1.0, 5, 0, 0))
     exchanges = [Exchange(prompt, (7, 8)) for prompt in prompts]
-    expected, backbone, read = backbone_of("llava", "ample").generate(prompts, 20), backbone_of("llava"), Network.read
+    expected, backbone, read = (
+        backbone_of("llava", "ample").generate(prompts, 20),
+        backbone_of("llava"),
+        BatchedEngine._run_body,
+    )
     others, most = [backbone_of("llava", "states"), backbone_of("llava", "none")], [4 * 60]
     _ = [each.head for each in (backbone, *others)]
 
-    def limited(self, *arguments, **inputs):
+    def limited(self, rotary, inputs):
         if inputs["attention_mask"].numel() > most[0]:
             raise error
-        return read(self, *arguments, **inputs)
+        return read(self, rotary, inputs)
 
-    monkeypatch.setattr(Network, "read", limited)
+    monkeypatch.setattr(BatchedEngine, "_run_body", limited)
     assert [r.tokens for r in backbone.generate(prompts, 20)] == [r.tokens for r in expected]
-    assert backbone.limits().rows < 4
+    assert batching.batch_limits(backbone.loader, backbone.engine).rows < 4
     assert all(key in others[0].store for key in others[0].cache_states(exchanges))
     most[0] = 0
     with pytest.raises(UserError, match="Out of memory with a single prompt"):

@@ -52,7 +52,7 @@ def test_cached_states_times_the_head_are_the_models_logits(family, tiny, backbo
     for exchange, key in zip(exchanges, backbone.cache_states(exchanges), strict=True):
         logits = backbone.head(backbone.store[key]["states"])
         torch.testing.assert_close(logits, plain_logits(tiny(family), exchange), **CLOSE)
-    assert bool(backbone.fallback) == (family in FALLBACK), backbone.fallback
+    assert bool(backbone.loader.fallback) == (family in FALLBACK), backbone.loader.fallback
 
 
 def test_batched_decoding_equals_plain_generate_row_by_row(family, tiny, backbone_of, pictures):

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from lit_hallu.backbone import cached
-from lit_hallu.backbone.engine import cpu_kernels as cpu
+from lit_hallu.backbone import cpu_kernels as cpu
+from lit_hallu.backbone import loader
 from lit_hallu.backbone.head import Head
 from lit_hallu.backbone.loading.weights import choose_dtype
 from lit_hallu.messages import Exchange, Prompt
@@ -28,9 +28,9 @@ def test_an_accelerated_model_gives_the_same_states(family, backbone_of, picture
     monkeypatch.setattr(cpu, "_over_image", lambda *arguments: calls.append(1) or over_image(*arguments))
     fast = states(backbone := backbone_of(family, "fast"))
     assert calls
-    assert "_packed" in vars(backbone.network.language.layers[0].mlp.up_proj)
-    assert any(type(each) is cpu._GeluLinear for each in backbone.network.model.modules()) == (family != "qwen2_5_vl")
-    monkeypatch.setattr(cached, "accelerate", lambda _: None)
+    assert "_packed" in vars(backbone.engine.sites.language.layers[0].mlp.up_proj)
+    assert any(type(each) is cpu._GeluLinear for each in backbone.engine.model.modules()) == (family != "qwen2_5_vl")
+    monkeypatch.setattr(loader, "accelerate", lambda _: None)
     monkeypatch.setattr(cpu, "_SMALL_WEIGHT", 2**30)
     torch.testing.assert_close(fast, states(backbone_of(family, "usual")), atol=2e-4, rtol=1e-3)
 

@@ -61,7 +61,7 @@ def test_decoders_give_the_fast_paths_replies_also_with_a_trained_head(both_path
     for decoder in (*plain, *sampled):
         fast, slow = (decoder.bind(backbone).generate(prompts, LIMIT, head) for backbone in both_paths)
         assert [(each.text, each.tokens) for each in slow] == [(each.text, each.tokens) for each in fast], decoder.name
-    assert [backbone.network.fast for backbone in both_paths] == [True, False]
+    assert [backbone.engine.shares_images for backbone in both_paths] == [True, False]
 
 
 def test_begun_replies_stop_tokens_and_probes_equal_the_fast_paths(both_paths, prompts):
@@ -115,24 +115,24 @@ def test_a_loaded_model_keeps_its_generation_settings(tiny, prompts, tmp_path):
 
 
 def test_a_failed_check_falls_back_says_so_and_is_remembered(tiny, backbone_of, prompts, monkeypatch, caplog):
-    monkeypatch.setattr("lit_hallu.backbone.engine.batch.batch_features", lambda *_: None.pooler_output)
+    monkeypatch.setattr("lit_hallu.backbone.engine.batched_engine.batch_features", lambda *_: None.pooler_output)
     backbone, inputs = backbone_of("llava"), plain_inputs(tiny("llava"), prompts[0])
     with caplog.at_level(logging.INFO):
         (tokens,) = tokens_of(backbone, prompts[:1])
     own = tf.AutoModelForImageTextToText.from_pretrained(tiny("llava")).generate(**inputs, max_new_tokens=LIMIT)
     assert list(tokens) == own[0, inputs["input_ids"].shape[1] :].tolist()
     assert "runs on transformers' own generate" in caplog.text
-    monkeypatch.setattr("lit_hallu.backbone.cached.load_model", None)
+    monkeypatch.setattr("lit_hallu.backbone.loader.load_model", None)
     (note,) = backbone_of("llava").notes
     assert "does not take image features" in note
 
 
 def test_what_cannot_work_is_refused_before_any_weights_load(backbone_of, monkeypatch):
-    monkeypatch.setattr("lit_hallu.backbone.cached.load_model", None)
+    monkeypatch.setattr("lit_hallu.backbone.loader.load_model", None)
     with pytest.raises(UserError, match=r"OPERA.*without a key/value cache"):
         decoder_of("opera").bind(backbone_of("qwen3_5"))
     with pytest.raises(UserError, match="cannot be sharded"):
-        backbone_of("qwen3_5").bind(Ranks(size=2, sharded=True)).private_network()
+        backbone_of("qwen3_5").bind(Ranks(size=2, sharded=True)).loader.private_engine()
 
 
 def test_nullu_refuses_a_model_without_its_layers_before_it_writes_captions(arguments, monkeypatch):
@@ -166,5 +166,5 @@ def test_sizes_are_those_of_a_real_pass(family, tiny, pictures):
 @pytest.mark.parametrize("family", [*FALLBACK, "gemma4"])
 def test_decoders_that_reach_into_the_layers_run(family, backbone_of, prompts):
     backbone = backbone_of(family)
-    for name in ("deco", "pai", "vista", *(() if backbone.fallback else ("opera",))):
+    for name in ("deco", "pai", "vista", *(() if backbone.loader.fallback else ("opera",))):
         assert all(tokens_of(decoder_of(name).bind(backbone), prompts[:1])), name

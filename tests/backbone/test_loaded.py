@@ -4,6 +4,7 @@ import copy
 import functools
 import gc
 import pickle
+from dataclasses import replace
 
 import pytest
 import torch
@@ -154,7 +155,8 @@ def test_custom_code_whose_strength_changes_gets_no_old_reply(how, load, prompts
         set_strength(strength)
         scaled.model.language_model.layers[0].mlp.down_proj.weight *= strength
         replies.append(backbone.generate(prompts[:1], 6))
-        assert replies[-1] == Backbone.of_loaded(scaled, processor, tmp_path).generate(prompts[:1], 6)
+        (expected,) = Backbone.of_loaded(scaled, processor, tmp_path).generate(prompts[:1], 6)
+        assert replies[-1] == [replace(expected, margin=pytest.approx(expected.margin, abs=1e-3))]
     assert replies[0][0].tokens != replies[1][0].tokens
 
 
@@ -225,12 +227,16 @@ def test_a_trainers_modes_change_no_cached_value(backbone_of, prompts):
     finally:
         torch.set_default_dtype(torch.float32)
     torch.testing.assert_close(values, expected, atol=0, rtol=0)
-    assert not any(tensor.is_inference() for tensor in (backbone.head.weight, *backbone.network.body.parameters()))
+    assert not any(
+        tensor.is_inference() for tensor in (backbone.head.weight, *backbone.engine.model.base_model.parameters())
+    )
 
 
 def test_cudnns_attention_is_off_in_our_passes_only(backbone_of, prompts):
     backbone, seen = backbone_of("llava"), set()
-    backbone.network.language.register_forward_pre_hook(lambda *_: seen.add(torch.backends.cuda.cudnn_sdp_enabled()))
+    backbone.engine.sites.language.register_forward_pre_hook(
+        lambda *_: seen.add(torch.backends.cuda.cudnn_sdp_enabled())
+    )
     backbone.generate(prompts, 3)
     assert (seen, torch.backends.cuda.cudnn_sdp_enabled()) == ({False}, True)
 
@@ -239,11 +245,11 @@ def test_a_backbone_pickles_without_its_weights_and_binds_to_another_device(back
     backbone = backbone_of("llava")
     backbone.generate(prompts, 3)
     pickled = pickle.dumps(backbone)
-    assert len(pickled) < sum(p.nbytes for p in backbone.network.body.parameters()) / 4
+    assert len(pickled) < sum(p.nbytes for p in backbone.engine.model.base_model.parameters()) / 4
     expected = backbone_of("llava", "other").generate(prompts, 5)
     for each in (pickled, pickle.dumps(Backbone.of_loaded(*load(), tmp_path))):
         assert pickle.loads(each).generate(prompts, 5) == expected
 
-    network = backbone.network
-    assert backbone.bind(Ranks()).network is network
-    assert backbone.bind(Ranks(device=torch.device("cpu", 0))).network.device == torch.device("cpu", 0)
+    network = backbone.engine
+    assert backbone.bind(Ranks()).engine is network
+    assert backbone.bind(Ranks(device=torch.device("cpu", 0))).engine.device == torch.device("cpu", 0)

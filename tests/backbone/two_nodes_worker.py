@@ -39,7 +39,7 @@ def run(rank):
     dist.init_process_group("gloo", Path("rendezvous").resolve().as_uri(), world_size=4, rank=rank)
     backbone = Backbone(SETTINGS, Path("sharded"), Ranks(rank, 4, sharded=True, nodes=2))
     replies = backbone.generate(PROMPTS, 4)
-    weight = backbone.network.language.layers[0].mlp.up_proj.weight
+    weight = backbone.engine.sites.language.layers[0].mlp.up_proj.weight
     report = {
         "replies": [reply.tokens for reply in replies],
         "uncached": uncached_replies(Ranks(rank, 4)),

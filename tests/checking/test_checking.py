@@ -9,7 +9,6 @@ import transformers as tf
 from sklearn.metrics import roc_auc_score
 
 from lit_hallu.backbone import model as frozen
-from lit_hallu.backbone.engine import batch
 from lit_hallu.backbone.helpers.detector import BoxScorer
 from lit_hallu.backbone.model import Backbone
 from lit_hallu.calibrate import calibrate
@@ -199,7 +198,7 @@ def test_the_probe_costs_no_pass_on_the_models_own_samples(backbone_of, pictures
 
 
 def test_every_model_sees_an_image_once_and_its_questions_share_the_prefix(
-    backbone_of, pictures, tiny, owlvit, tmp_path, passes, monkeypatch
+    backbone_of, pictures, tiny, owlvit, tmp_path, passes, monkeypatch, first_passes
 ):
     matcher = str(tiny_helpers.clip(tmp_path / "clip"))
     options = {"second_model": str(tiny("qwen2_vl")), "detector": owlvit, "matcher": matcher, "context": False}
@@ -211,14 +210,13 @@ def test_every_model_sees_an_image_once_and_its_questions_share_the_prefix(
         *("detector", "matcher"),
     }
 
-    prefixes, start = [], batch.pass_inputs
     checker = Checker(fit=path, **options).bind(backbone_of("llava"))
     checker(queries_of(pictures[:1], "A horse."))  # loading a model runs passes of its own
     passes.update(encode=0)
-    monkeypatch.setattr(batch, "pass_inputs", lambda network, rows: prefixes.append(len(rows)) or start(network, rows))
+    first_passes.clear()
     monkeypatch.setattr("lit_hallu.backbone.helpers.base.Helper.pixels", None)
     assert len(set(checker(queries_of(pictures, "A pizza, a clock and a table.")))) == 3 * len(pictures)
-    assert (passes["encode"], prefixes) == (0, [len(pictures)] * 2)
+    assert (passes["encode"], first_passes) == (0, [len(pictures)] * 2)
 
 
 def test_a_words_box_score_is_the_detectors_best_logit(owlvit, pictures, tmp_path):

@@ -30,12 +30,12 @@ def examine(folder, pictures, ranks):
         return place(model, name, value, *more, **options)
 
     core_model_loading.set_param_for_module = watched
-    _ = whole.network
+    _ = whole.engine
     everything = sum(sizes.values())
     sizes.clear()
     replies = sharded.generate(prompts, 12)
     core_model_loading.set_param_for_module = place
-    parameters = list(sharded.network.body.parameters())
+    parameters = list(sharded.engine.model.base_model.parameters())
     return {
         "model": folder,
         "whole": [reply.tokens for reply in whole.generate(prompts, 12)],

@@ -42,9 +42,12 @@ QWEN_72B = {
 def test_the_backbone_is_quantised_and_the_head_is_not(kind, family, device, arguments, tiny, backbone_of, tmp_path):
     settings = ModelSettings(str(tiny(family)), dtype="float32", quantize=kind)
     backbone = Backbone(settings, tmp_path / "cache", Ranks(device=torch.device(device)))
-    assert backbone.network.body.language_model.layers[0].mlp.up_proj.weight.dtype in (torch.uint8, torch.int8)
+    assert backbone.engine.model.base_model.language_model.layers[0].mlp.up_proj.weight.dtype in (
+        torch.uint8,
+        torch.int8,
+    )
     assert torch.equal(backbone.head.weight, backbone_of(family).head.weight)
-    held = sum(parameter.nbytes for parameter in backbone.network.body.parameters())
+    held = sum(parameter.nbytes for parameter in backbone.engine.model.base_model.parameters())
     assert measure(backbone.source, torch.float32).weight_bytes == pytest.approx(held, rel=0.1)
 
     results = fit(*arguments(family), f"model.quantize={kind}", f"trainer.accelerator={device}", "data.max_val=2")

@@ -5,16 +5,15 @@ import pytest
 import torch
 import transformers as tf
 
-from lit_hallu.backbone.engine.batch import Batch
 from lit_hallu.backbone.engine.noise import noised, signal_share
 from lit_hallu.backbone.helpers.detector import Detector
 from lit_hallu.backbone.helpers.matcher import Matcher
-from lit_hallu.backbone.interventions.hooks import LastAttention, depths
 from lit_hallu.checking.extraction import Listed
 from lit_hallu.commands.config import build
 from lit_hallu.commands.config.settings import Settings
 from lit_hallu.data.published.word_lists import load_lexicon
 from lit_hallu.decoding.baselines import cgd, deco, halc, opera, vcd
+from lit_hallu.decoding.baselines.early_exits import depths
 from lit_hallu.errors import UserError
 from lit_hallu.evaluate import evaluate
 from lit_hallu.messages import Exchange, Prompt
@@ -146,14 +145,10 @@ def test_the_watched_attention_is_transformers_eager_one(family, backbone_of, pr
     model = whole_model.load(backbone)
     model.set_attn_implementation("eager")
     expected = model(**whole_model.teacher_forced(backbone.chat, exchange), output_attentions=True).attentions[-1]
-    attention = LastAttention(backbone.network)
-    with attention():
-        batch = Batch(
-            backbone.network, [backbone.row(exchange, backbone.encoded(prompts[0].picture))], reserved_tokens=1
-        )
-        batch.feed(batch.rests)
-        batch.feed([[30]])
-    torch.testing.assert_close(attention.weights[0], expected[0, :, -1], atol=1e-5, rtol=1e-3)
+    attention = opera.LastAttention(backbone.engine)
+    _, cache = backbone.engine.first_pass([backbone.row(Exchange(prompts[0], ()))])
+    backbone.engine.feed(cache, [[30]], [attention])
+    torch.testing.assert_close(attention.weights[0, :, : cache.end], expected[0, :, -1], atol=1e-5, rtol=1e-3)
 
 
 @torch.no_grad()

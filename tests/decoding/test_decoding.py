@@ -10,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from lit_hallu.backbone import model as frozen
-from lit_hallu.backbone.engine import batch
+from lit_hallu.backbone.engine import BatchedEngine
 from lit_hallu.backbone.engine.sampling import Sampler, choose
 from lit_hallu.caption import _print, caption
 from lit_hallu.checking.extraction import Extractor, Online, build_lexicon, save_lexicon
@@ -140,16 +139,16 @@ def test_an_unparsed_list_is_counted_and_is_not_no_objects(tmp_path):
 
 
 @pytest.mark.parametrize("family", ["llava", "qwen2_vl"])
-def test_sharing_changes_no_candidate_and_no_score(family, backbone_of, pictures, passes, monkeypatch):
+def test_sharing_changes_no_candidate_and_no_score(family, backbone_of, pictures, passes, first_passes, monkeypatch):
     prompts = [Prompt(picture, "Describe.") for picture in pictures[:2]]
-    together, prefills, start = backbone_of(family, "together"), [], batch.pass_inputs
+    together = backbone_of(family, "together")
     _ = together.head
     passes.update(encode=0)
-    monkeypatch.setattr(batch, "pass_inputs", lambda network, rows: prefills.append(len(rows)) or start(network, rows))
-    verified, states = [], frozen.answer_states
-    monkeypatch.setattr(frozen, "answer_states", lambda network, rows: verified.extend(rows) or states(network, rows))
+    first_passes.clear()
+    verified, states = [], BatchedEngine.answer_states
+    monkeypatch.setattr(BatchedEngine, "answer_states", lambda self, rows: verified.extend(rows) or states(self, rows))
     shared = decoder(together, "best_of_n", "sample.n=4", "verify.method=question").generate(prompts, 12)
-    assert (passes["encode"], prefills) == (2, [2, 2])
+    assert (passes["encode"], first_passes) == (2, [2, 2])
     assert len(verified) == sum(len({w for c in reply.details["candidates"] for w in c["objects"]}) for reply in shared)
 
     alone = decoder(backbone_of(family, "alone", batch_size=1), "best_of_n", "sample.n=3", "verify.method=question")

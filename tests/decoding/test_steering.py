@@ -132,7 +132,7 @@ def assert_agrees(decoder, replies, prompts, reference):
 @pytest.mark.parametrize("family", [*tiny_models.PARTS, *tiny_models.RECENT])
 def test_each_is_greedy_when_neutral_and_else_follows_its_formula(family, backbone_of, tiny, prompts):
     backbone, prompts = backbone_of(family), prompts[:3]
-    assert bool(backbone.fallback) == (family in tiny_models.FALLBACK)
+    assert bool(backbone.loader.fallback) == (family in tiny_models.FALLBACK)
     greedy, reference = backbone.generate(prompts, LIMIT), Reference(tiny(family), backbone.chat)
     for neutral, active in zip(NEUTRAL, ACTIVE, strict=True):
         assert [each.tokens for each in neutral.bind(backbone).generate(prompts, LIMIT)] == [g.tokens for g in greedy]
@@ -171,7 +171,7 @@ def test_a_loaded_model_is_left_as_it_was(family, attention, tiny, prompts, tmp_
 def test_a_pass_that_fails_leaves_no_hook_behind(decoder, backbone_of, prompts):
     backbone, expected = backbone_of("llava"), backbone_of("llava", cache="other").generate(prompts, LIMIT)
     passes = iter(range(6))
-    failing = backbone.network.parts("layers.3")[0].register_forward_pre_hook(
+    failing = backbone.engine.parts("layers.3")[0].register_forward_pre_hook(
         lambda *_: None if next(passes) < 5 else 1 / 0
     )
     with failing, pytest.raises(ZeroDivisionError):

@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional as F
 
 from lit_hallu import recipes
-from lit_hallu.backbone.engine.cpu_kernels import add_product
+from lit_hallu.backbone.engine import add_product
 from lit_hallu.backbone.head import Head
 from lit_hallu.commands.config import build
 from lit_hallu.commands.config.settings import Settings

@@ -62,7 +62,9 @@ def test_a_planted_signal_is_found_at_its_layer_and_not_before(backbone_of, tmp_
         kind = ("original", "counterfactual")[number % 2]
         items.append(Example(number, kind, Prompt(Picture(tmp_path / f"{number}.png"), "Is there a dog?")))
     signal = torch.randn(64, generator=torch.Generator().manual_seed(0))
-    with backbone.network.body.language_model.layers[2].register_forward_hook(lambda _, __, states: states + signal):
+    with backbone.engine.model.base_model.language_model.layers[2].register_forward_hook(
+        lambda _, __, states: states + signal
+    ):
         cache_layers(backbone, [item.prompt for item in items if item.label])
     train, test = Task("dog", items[:120]), Task("dog", items[120:])
     probes = fit_probes(backbone, [train], [1, 10, 100, 1000, 10000], folds=5, shuffles=20, seed=0)
@@ -222,5 +224,5 @@ def test_the_command_writes_everything_and_a_second_run_needs_no_backbone(argume
     ]
     assert places == sorted(places)
 
-    monkeypatch.setattr("lit_hallu.backbone.cached.load_model", None)
+    monkeypatch.setattr("lit_hallu.backbone.loader.load_model", None)
     assert probe(*command).metrics == results.metrics

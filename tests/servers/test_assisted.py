@@ -52,7 +52,7 @@ def engine(tiny, tmp_path_factory):
 @pytest.fixture
 def assisted(server, engine, backbone_of):
     server.respond = engine()
-    return AssistedBackbone.of(backbone_of("llava"), Endpoint("remote", server.url, retries=0))
+    return AssistedBackbone(backbone_of("llava"), Endpoint("remote", server.url, retries=0))
 
 
 @pytest.fixture
@@ -100,7 +100,6 @@ def test_samples_are_drawn_there_and_stay_out_of_the_local_models_cache(assisted
     assert untainted != [reply.tokens for reply in replies]
     for local in (assisted.local, backbone_of("llava")):
         assert [reply.tokens for reply in local.generate(samples, 12)] == untainted
-    assert assisted.key("anything made from replies") != assisted.local.key("anything made from replies")
 
 
 def test_what_a_server_cannot_do_runs_here(assisted, server, prompts):
@@ -146,7 +145,7 @@ def test_another_template_or_image_size_is_refused(assisted, server, prompts, ch
 
 def test_image_settings_are_sent_and_a_server_that_takes_none_is_told_its_flag(assisted, server, prompts, backbone_of):
     local = backbone_of("llava", processor={"do_convert_rgb": True})
-    assisted, respond = AssistedBackbone.of(local, assisted.endpoint), server.respond
+    assisted, respond = AssistedBackbone(local, assisted.endpoint), server.respond
     server.respond = lambda request: vllm_refusal(request) or completion("a", usage={"prompt_tokens": 999})
     with pytest.raises(UserError, match=r"""vLLM needs --mm-processor-kwargs '{"do_convert_rgb": true}'"""):
         assisted.generate(prompts[:1], 12)

@@ -147,9 +147,9 @@ def test_a_real_server_writes_for_the_same_local_model_and_no_other(
     prompts = [Prompt(picture, "Describe it.") for picture in pictures[:3]]
     expected = backbone(penalised, "alone").generate(prompts, 12)
     with pytest.raises(UserError, match="greedy tokens"):
-        AssistedBackbone.of(backbone(tiny("qwen2_vl", 1), "cache"), endpoint).generate(prompts, 12)
+        AssistedBackbone(backbone(tiny("qwen2_vl", 1), "cache"), endpoint).generate(prompts, 12)
     monkeypatch.setattr(Backbone, "generate", lambda *_, **__: pytest.fail("a reply was decoded locally"))
-    assisted = AssistedBackbone.of(backbone(penalised, "cache"), endpoint)
+    assisted = AssistedBackbone(backbone(penalised, "cache"), endpoint)
     assert [reply.tokens for reply in assisted.generate(prompts, 12)] == [reply.tokens for reply in expected]
 
     def samples(top_k):

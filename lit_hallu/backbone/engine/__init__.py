@@ -1,27 +1,21 @@
-"""Running a model: batches, the key/value cache, and the loop that writes replies."""
+"""Running a model: the two engines, the key/value cache, and which rows run together."""
 
-from lit_hallu.backbone.engine.batch import Batch, Row
-from lit_hallu.backbone.engine.cpu_kernels import add_product, linear
-from lit_hallu.backbone.engine.generation import Draft, Hooks, Written
-from lit_hallu.backbone.engine.images import Encoded
+from lit_hallu.backbone.cpu_kernels import add_product
+from lit_hallu.backbone.engine.base import Engine
+from lit_hallu.backbone.engine.batched_engine import BatchedEngine
+from lit_hallu.backbone.engine.generation import Decoding, Draft
 from lit_hallu.backbone.engine.memory import free_bytes, limits_for
-from lit_hallu.backbone.engine.modes import outside_inference_mode
 from lit_hallu.backbone.engine.sampling import Sampler
-from lit_hallu.backbone.engine.scheduler import Limits, schedule
+from lit_hallu.backbone.engine.scheduler import Limits
 
 __all__ = [
-    "Batch",
+    "BatchedEngine",
+    "Decoding",
     "Draft",
-    "Encoded",
-    "Hooks",
+    "Engine",
     "Limits",
-    "Row",
     "Sampler",
-    "Written",
     "add_product",
     "free_bytes",
     "limits_for",
-    "linear",
-    "outside_inference_mode",
-    "schedule",
 ]

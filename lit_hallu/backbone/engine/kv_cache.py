@@ -1,52 +1,134 @@
-"""A key/value cache with space reserved for the tokens to come.
+"""The keys and values of the rows of a batch. Rows can join, leave, branch and take tokens back between passes.
 
-transformers' dynamic cache copies itself at every token, which costs as much as the rest of a decoding step.
+All rows end at the same column, so a pass writes one block of columns. Spare columns are reserved and masked, since
+transformers' own cache copies itself at every token, which costs as much as the rest of a decoding step.
 """
 
+import copy
+from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 from transformers.cache_utils import Cache, DynamicLayer
 
+from lit_hallu.backbone.engine.scheduler import SPARE_COLUMNS
+from lit_hallu.backbone.rows import Row
 
-class ReservedLayer(DynamicLayer):
-    def __init__(self, prefix: DynamicLayer, rows: Tensor, reserved_tokens: int) -> None:
-        """Start row i from row `rows[i]` of `prefix`, with space for that many more tokens."""
-        super().__init__()
-        self._buffers = []
-        for source in (prefix.keys, prefix.values):  # (prefixes, heads, tokens, width)
-            assert source is not None
-            _, heads, length, width = source.shape
-            buffer = source.new_empty(len(rows), heads, length + reserved_tokens, width)
-            buffer[:, :, :length] = source[rows]
-            self._buffers.append(buffer)
-        self.is_initialized = True
-        self._show(length)
 
-    def _show(self, length: int) -> None:
-        self.keys, self.values = (buffer[:, :, :length] for buffer in self._buffers)
+class _Layer(DynamicLayer):
+    """Attention gets the spare columns too, since a slice without them would have to be copied."""
+
+    buffers: tuple[Tensor, ...] = ()  # keys and values, each (places, heads, columns, width)
+    end = 0
 
     def update(self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any) -> Any:
-        start = self.get_seq_length()
-        end = start + key_states.shape[2]
-        for buffer, states in zip(self._buffers, (key_states, value_states), strict=True):
-            buffer[:, :, start:end] = states
-        self._show(end)
-        return self.keys, self.values
+        rows, start, self.end = len(key_states), self.end, self.end + key_states.shape[2]
+        if not self.is_initialized:
+            self.buffers, self.is_initialized = (key_states, value_states), True
+            return self.buffers
+        for buffer, states in zip(self.buffers, (key_states, value_states), strict=True):
+            buffer[:rows, :, start : self.end] = states
+        return self.buffers[0][:rows], self.buffers[1][:rows]
+
+    def get_seq_length(self) -> int:
+        return self.end
+
+    def get_mask_sizes(self, query_length: int) -> tuple[int, int]:
+        return self.buffers[0].shape[2], 0
+
+
+class KVCache:
+    """Takes the rows of the first pass, and the positions (rows, tokens) of its tokens, which are -1 for padding."""
+
+    def __init__(self, rows: Sequence[Row], positions: Tensor) -> None:
+        self.rows = list(rows)
+        self.lengths: list[int] = (positions.amax(1) + 1).tolist()  # the tokens that each row has read
+        self.for_transformers: Any = Cache(layer_class_to_replicate=_Layer)
+        self.end = positions.shape[1]
+        self._positions = positions  # (places, columns)
+
+    @property
+    def positions(self) -> Tensor:
+        """(rows, columns): the position of the token in each column, or -1."""
+        return self._positions[: len(self.rows)]
+
+    def _reallocate(self, order: Sequence[int], places: int, room: int, least_end: int = 0) -> None:
+        """Copy these rows to new buffers, without the columns that none of them uses. One layer moves at a time."""
+        count = len(order)
+        chosen = (
+            slice(count) if list(order) == list(range(count)) else torch.tensor(order, device=self.positions.device)
+        )
+        first = int((self._positions[chosen] >= 0).any(0).byte().argmax())
+        end = max(self.end - first, least_end)
+        old, new = slice(first, self.end), slice(end - self.end + first, end)
+        for layer in self.for_transformers.layers:
+            # Zeros, since a masked NaN would still spread.
+            buffers = tuple(each.new_zeros(places, each.shape[1], end + room, each.shape[3]) for each in layer.buffers)
+            for buffer, source in zip(buffers, layer.buffers, strict=True):
+                buffer[:count, :, new] = source[chosen, :, old]
+            layer.buffers, layer.end = buffers, end
+        positions = self._positions.new_full((places, end + room), -1)
+        positions[:count, new] = self._positions[chosen, old]
+        self._positions, self.end = positions, end
+
+    def branch(self, rows: Sequence[Row], parents: Sequence[int], room: int) -> None:
+        """Replace the rows by these, each of which continues its parent, with room for that many more tokens."""
+        self._reallocate(parents, len(parents), room)
+        self.rows, self.lengths = list(rows), [self.lengths[parent] for parent in parents]
+
+    def join(self, other: "KVCache") -> None:
+        """The other's rows follow those that are here."""
+        first, total = len(self.rows), len(self.rows) + len(other.rows)
+        if total > len(self._positions) or other.end > self.end:
+            places = -(-total // 8) * 8 if total > 8 else total
+            self._reallocate(range(first), places, SPARE_COLUMNS, other.end)
+        rows, columns = slice(first, total), slice(self.end - other.end, self.end)
+        for layer, theirs in zip(self.for_transformers.layers, other.for_transformers.layers, strict=True):
+            for buffer, source in zip(layer.buffers, theirs.buffers, strict=True):
+                buffer[rows, :, columns] = source[: len(other.rows), :, : other.end]
+        self._positions[rows] = -1
+        self._positions[rows, columns] = other.positions[:, : other.end]
+        self.rows, self.lengths = self.rows + other.rows, self.lengths + other.lengths
+
+    def keep(self, order: Sequence[int], last: int | None = None) -> None:
+        """Row i becomes what row `order[i]` was, and the rest are dropped. Only the rows that move are copied.
+
+        With `last`, the rows are known to differ in that many last tokens only.
+        """
+        if moved := [(hole, row) for hole, row in enumerate(order) if hole != row]:
+            holes, fillers = torch.tensor(moved, device=self._positions.device).T
+            columns = slice(0 if last is None else self.end - last, self.end)
+            self._positions[holes] = self._positions[fillers]
+            for layer in self.for_transformers.layers:
+                for buffer in layer.buffers:
+                    buffer[holes, :, columns] = buffer[fillers, :, columns]
+        self.rows, self.lengths = [self.rows[row] for row in order], [self.lengths[row] for row in order]
+
+    def reserve(self, counts: Sequence[int]) -> Tensor:
+        """Give each row that many new tokens, padded on the right. Returns their positions, for the pass to come."""
+        width = max(counts)
+        if self.end + width > self._positions.shape[1]:
+            self._reallocate(range(len(counts)), len(counts), max(width, SPARE_COLUMNS))
+        steps = torch.arange(width)
+        positions = (torch.tensor(self.lengths)[:, None] + steps).masked_fill(
+            steps >= torch.tensor(counts)[:, None], -1
+        )
+        self._positions[: len(counts), self.end : self.end + width] = positions = positions.to(self._positions.device)
+        self.end += width
+        self.lengths = [length + count for length, count in zip(self.lengths, counts, strict=True)]
+        return positions
 
     def rewind(self, count: int) -> None:
-        self._show(self.get_seq_length() - count)
+        """Take back the last tokens, which every row was fed without padding."""
+        self.end -= count
+        self._positions[:, self.end :] = -1
+        self.lengths = [length - count for length in self.lengths]
+        for layer in self.for_transformers.layers:
+            layer.end = self.end
 
-    def copy_rows(self, order: list[int], last: int) -> None:
-        """Give row i the last tokens of row `order[i]`."""
-        end = self.get_seq_length()
-        for buffer in self._buffers:
-            buffer[:, :, end - last : end] = buffer[order, :, end - last : end]
-
-
-def branch(prefixes: Any, rows: Tensor, reserved_tokens: int) -> Any:
-    """Copy the prefixes to the rows that continue them. `prefixes` is emptied as it goes, to bound memory."""
-    layers = []
-    while prefixes.layers:
-        layers.append(ReservedLayer(prefixes.layers.pop(0), rows, reserved_tokens))
-    return Cache(layers=layers)  # type: ignore[arg-type]
+    def fork(self) -> "KVCache":
+        """A cache over the same buffers, which gets buffers of its own when it branches."""
+        fork = KVCache(self.rows, self.positions[:, : self.end].clone())
+        fork.for_transformers.layers += map(copy.copy, self.for_transformers.layers)
+        return fork

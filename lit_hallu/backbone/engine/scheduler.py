@@ -1,4 +1,4 @@
-"""Which rows run together. It is arithmetic alone, so a plan can count the steps of a run without a model."""
+"""Which rows run together, within the limits that the free memory sets."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -55,7 +55,7 @@ class Scheduler:
 
     >>> scheduler = Scheduler([[Job(key, 5, 10)] for key in "abc"], Limits(rows=2, tokens=99, pass_tokens=99))
     >>> first, second = scheduler.admit()
-    >>> scheduler.admit(), scheduler.release(first), [job.key for job in scheduler.admit()]
+    >>> scheduler.admit(), scheduler.release(first.key), [job.key for job in scheduler.admit()]
     ([], None, ['c'])
     """
 
@@ -90,32 +90,5 @@ class Scheduler:
             return len(group) if len(group) <= free else 0
         return min(free, len(group))
 
-    def release(self, job: Job) -> None:
-        del self.running[job.key]
-
-
-@dataclass(frozen=True)
-class Schedule:
-    rows: int  # the most that run together
-    steps: int  # passes that give each running row a token
-    prefills: int  # passes over prompts
-
-
-def schedule(workload: Iterable[tuple[int, int]], max_new_tokens: int, limits: Limits) -> Schedule:
-    """What `Backbone.generate` does with one prompt for each image, given as (prompt tokens, reply tokens).
-
-    >>> schedule([(300, 500), *[(300, 100)] * 5], 512, Limits(rows=2, tokens=9999, pass_tokens=9999))
-    Schedule(rows=2, steps=500, prefills=5)
-    """
-    jobs = {Job(str(at), prompt, prompt + max_new_tokens): reply for at, (prompt, reply) in enumerate(workload)}
-    scheduler, step, prefills = Scheduler(([job] for job in jobs), limits), 0, 0
-    ending: dict[int, list[Job]] = {}
-    while True:
-        while admitted := scheduler.admit():
-            prefills += 1
-            for job in admitted:
-                ending.setdefault(step + min(jobs[job], max_new_tokens), []).append(job)
-        if not ending:
-            return Schedule(scheduler.peak, step, prefills)
-        for job in ending.pop(step := min(ending)):
-            scheduler.release(job)
+    def release(self, key: str) -> None:
+        del self.running[key]

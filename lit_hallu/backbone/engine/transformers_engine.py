@@ -1,177 +1,136 @@
-"""The fallback for a model that the fast path does not fit: transformers' own `generate` and forward pass.
+"""The engine for a model that ours does not fit: transformers' own `generate` and forward pass.
 
-Nothing is shared among prompts, so the vision tower runs once for each.
+Nothing is shared among prompts, so the vision tower runs once for each. Only prompts of one shape run together.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
 
 import torch
-from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
-from torch.nn.utils.rnn import pad_sequence
 
-from lit_hallu.backbone.engine.batch import Row
-from lit_hallu.backbone.engine.generation import Draft, Hooks, Scorer, Written, extend
-from lit_hallu.backbone.engine.images import Encoded
-from lit_hallu.backbone.engine.modes import own_numerics
-from lit_hallu.backbone.engine.network import Network, Watch
-from lit_hallu.backbone.loading.chat import Chat
+from lit_hallu.backbone.engine.base import Engine
+from lit_hallu.backbone.engine.generation import Decoding, Draft, scored_states
+from lit_hallu.backbone.interventions.hooks import Hooks, PassLayout, Tap, tapped
+from lit_hallu.backbone.numerics import own_numerics
+from lit_hallu.backbone.rows import EncodedImage, Row, mean_patch
+from lit_hallu.data.pictures import Picture
 from lit_hallu.errors import UserError
-from lit_hallu.ranks import Ranks
 
-_TEXT_INPUTS = ("input_ids", "attention_mask")
-
-
-class PlainNetwork(Network):
-    """Its `Encoded` holds what the processor made of the image, which is too large to be worth caching."""
-
-    fast = False
-
-    def __init__(self, model: Any, chat: Chat, ranks: Ranks) -> None:
-        from transformers import GenerationConfig
-
-        if ranks.sharded:
-            raise UserError("A model that runs on transformers' own generate cannot be sharded. Use strategy=ddp.")
-        super().__init__(model, chat, ranks)
-        # The model's own settings may ask for sampling or beams.
-        model.generation_config = GenerationConfig(eos_token_id=chat.end_token, pad_token_id=chat.end_token)
-
-    def parts(self, *names: str) -> list[Any]:
-        final_norm = "embedding_norm" if hasattr(self.language, "embedding_norm") else "norm"  # LFM2's name for it
-        return super().parts(*(final_norm if name == "norm" else name for name in names))
-
-    def encode(self, image: Image.Image | dict[str, Tensor], noise: tuple[int, int] | None = None) -> Encoded:
-        inputs = self._noised_inputs(image, noise)
-        ids = inputs["input_ids"]
-        length, cut = self.chat.split(ids[0].tolist())
-        others = {name: value for name, value in inputs.items() if name not in _TEXT_INPUTS}
-        tensors = {f"token/{name}": value[0, :length] for name, value in others.items() if value.shape == ids.shape}
-        tensors |= {f"image/{name}": value for name, value in others.items() if value.shape != ids.shape}
-        return Encoded(ids[0, :length].tolist(), cut, tensors)
-
-    def _inputs(self, rows: Sequence[Row]) -> dict[str, Tensor]:
-        """What the processor would give for the rows together, padded on the left."""
-
-        def padded(values: list[Tensor], value: int = 0) -> Tensor:
-            return pad_sequence(values, batch_first=True, padding_value=value, padding_side="left")
-
-        ids = [torch.tensor(row.image.ids + row.prompt) for row in rows]
-        inputs = {"input_ids": padded(ids, self.chat.end_token), "attention_mask": padded([*map(torch.ones_like, ids)])}
-        if images := [row.image for row in rows if row.image.ids]:
-            for name in images[0].part("image/"):
-                inputs[name] = torch.cat([image.part("image/")[name] for image in images])
-            for name, example in images[0].part("token/").items():
-                marks = [row.image.part("token/").get(name, example[:0]) for row in rows]
-                inputs[name] = padded(
-                    [F.pad(mark, (0, len(row.prompt))) for mark, row in zip(marks, rows, strict=True)]
-                )
-        self.report("prefill", inputs["input_ids"].numel())
-        return self.place(inputs)
-
-    @contextmanager
-    def _final_states(self) -> Iterator[list[Tensor]]:
-        """Collects what reaches the head in each pass. The model's own head gets the last token only."""
-        states: list[Tensor] = []
-
-        def take(_: Any, arguments: tuple[Tensor, ...]) -> tuple[Tensor]:
-            states.append(arguments[0])
-            return (arguments[0][:, -1:],)
-
-        mixed = torch.autocast(self.device.type, self.dtype) if self.mixed else nullcontext()
-        with self.running(), mixed, self.model.lm_head.register_forward_pre_hook(take):
-            yield states
-
-    def whole_pass(self, row: Row, watch: Watch | None = None) -> tuple[Tensor, Tensor | None]:
-        """The final states (tokens, hidden) of the row's image and prompt, with gradients for weights that ask.
-
-        Also the mean of the vision encoder's output, if the model gives that out.
-        """
-        inputs = self._inputs([row])
-        ids, real = inputs["input_ids"], inputs["attention_mask"].bool()
-        with self._final_states() as states, watch(ids, real) if watch else nullcontext():
-            output = self.model(**inputs, use_cache=False)
-        patches = getattr(output.get("image_outputs"), "last_hidden_state", None)
-        if patches is None:
-            return states[0][0], None
-        if (mask := inputs.get("pixel_attention_mask")) is not None and mask.shape == patches.shape[:-1]:
-            patches = patches[mask.bool()]
-        return states[0][0], patches.flatten(0, -2).float().mean(0)
-
-    @torch.no_grad()
-    def generate(self, drafts: Sequence[Draft], step: Callable[[Tensor], list[int]], limit: int, hooks: Hooks) -> None:
-        """`step` turns states (rows, depths, hidden) into each row's next token. The end token ends a row."""
-        from transformers import LogitsProcessorList
-
-        rows = [row for draft in drafts for row in draft.views]
-        hooks.prepare(drafts)
-        with ExitStack() as watching, self._final_states() as states:
-
-            def watch(_: Any, __: Any, options: dict[str, Any]) -> None:
-                if around := hooks.watch(
-                    drafts
-                ):  # with padding on the left, each row's last token is in the last place
-                    ids = options["input_ids"]
-                    watching.enter_context(around(ids, torch.ones_like(ids, dtype=torch.bool)))
-
-            def force(_: Tensor, logits: Tensor) -> Tensor:
-                watching.close()
-                self.report("decoding", len(rows))
-                last = states.pop()[:, -1:]
-                with own_numerics(self.device):
-                    tokens = step(last if hooks.states is None else torch.cat([last, hooks.states], 1))
-                chosen = torch.tensor(tokens, device=logits.device)[:, None]
-                return torch.full_like(logits, -torch.inf).scatter(1, chosen, 0.0)
-
-            with self.model.register_forward_pre_hook(watch, with_kwargs=True):
-                processors = LogitsProcessorList([force])
-                self.model.generate(**self._inputs(rows), max_new_tokens=limit, logits_processor=processors)
-
-
-@torch.no_grad()
-def answer_states(network: Network, rows: Sequence[Row]) -> list[Tensor]:
-    """For each row (answer tokens, hidden): the state from which each token of its answer is predicted."""
-    assert isinstance(network, PlainNetwork)
-    fed = [Row(row.image, [*row.prompt, *row.answer[:-1]]) for row in rows]
-    return [network.whole_pass(whole)[0][-len(row.answer) :].clone() for whole, row in zip(fed, rows, strict=True)]
+T = TypeVar("T")
 
 
 def _shape(row: Row) -> tuple[Any, ...]:
-    images = [value.shape[1:] for value in row.image.part("image/").values()]
-    return len(row.image.ids) + len(row.prompt), *images
+    return len(row.image.ids + row.text), *(value.shape[1:] for value in row.image.part("image/").values())
 
 
-def decode(
-    network: Network,
-    drafts: Sequence[Draft],
-    score: Scorer,
-    max_new_tokens: int,
-    hooks: Hooks,
-    stop: Collection[int] = (),
-) -> list[Written]:
-    """Writes the drafts to their ends. Only those whose prompts have one length run together, to need no padding."""
-    assert isinstance(network, PlainNetwork)
-    ends = {*network.chat.stop_tokens, *stop}
+def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    groups: dict[Hashable, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
 
-    def has_ended(draft: Draft) -> bool:
-        length = draft.views[0].reply_prefix + len(draft.tokens)
-        return bool(draft.tokens) and (draft.tokens[-1] in ends or length >= max_new_tokens)
 
-    def write(group: list[Draft]) -> None:
-        def step(states: Tensor) -> list[int]:
-            if active := [at for at, draft in enumerate(group) if not has_ended(draft)]:
-                states = states.reshape(len(group), -1, states.shape[2])[active]
-                extend(network, [group[at] for at in active], states, score)
-            tokens = [network.chat.end_token if has_ended(draft) else draft.tokens[-1] for draft in group]
-            return [token for token in tokens for _ in group[0].views]
+class TransformersEngine(Engine):
+    """Its `EncodedImage` holds what the processor made of the image, which is too large to be worth caching."""
 
-        network.generate(group, step, max_new_tokens, hooks)
+    shares_images = False
 
-    groups: dict[tuple[Any, ...], list[Draft]] = {}
-    for draft in drafts:
-        groups.setdefault(tuple(map(_shape, draft.views)), []).append(draft)
-    for group in groups.values():
-        write(group)
-    return [Written(draft.tokens, draft.margin, torch.stack(draft.states)) for draft in drafts]
+    def encode(self, inputs: dict[str, Tensor], picture: Picture | None = None) -> EncodedImage:
+        image, pixels = self._split_image(inputs, picture)
+        image.tensors |= {f"image/{name}": value for name, value in pixels.items()}
+        return image
+
+    def _runs_alone(self, row: Row) -> bool:
+        return self.source.has_custom_code or bool(self.image_taps(row.origin.picture))
+
+    def _inputs(self, rows: Sequence[Row]) -> tuple[dict[str, Tensor], Tensor]:
+        """What the processor would give for the rows together; and the tokens' positions."""
+        inputs, positions = self._token_inputs(rows)
+        images = [row.image.part("image/") for row in rows if row.image.ids]
+        if self.source.has_custom_code and (positions < 0).any():
+            raise UserError("This decoder runs prompts of unequal lengths together, so your hooks would see padding.")
+        if len(images) > 1 and self.image_taps(rows[0].origin.picture):
+            raise UserError("On this model, a decoder that shows two images cannot be used with a vision site.")
+        inputs |= {name: torch.cat([image[name] for image in images]) for name in (images[0] if images else ())}
+        self.on_pass("prefill", positions.numel())
+        return self.place(inputs), positions
+
+    def _taps(self, layout: PassLayout, hooks: Sequence[Hooks]) -> list[Tap]:
+        return [tap for each in (*self.hooks, *hooks) for tap in each.taps(layout)]
+
+    @contextmanager
+    def _running(self, rows: Sequence[Row]) -> Iterator[list[Tensor]]:
+        """Yields a list that gets the final states of each pass. The model's own head gets the last token only."""
+        states: list[Tensor] = []
+
+        def take(final: Tensor) -> Tensor:
+            states.append(final)
+            return final[:, -1:]
+
+        taps = [Tap(self.model.lm_head, "input", take), *self.image_taps(rows[0].origin.picture)]
+        with own_numerics(self.device), self._autocast(), tapped(taps):
+            yield states
+
+    def forward(self, rows: Sequence[Row], hooks: Sequence[Hooks] = ()) -> list[Tensor]:
+        results: dict[Row, Tensor] = {}
+        for group in _grouped(rows, lambda row: row if self._runs_alone(row) else (row.image, _shape(row))):
+            inputs, positions = self._inputs(group)
+            layout = PassLayout([[row] for row in group], positions, positions)
+            with self._running(group) as states, tapped(self._taps(layout, hooks)):
+                output = self.model(**inputs, use_cache=False)
+            results.update(zip(group, states[0], strict=True))
+            if (patches := getattr(output.get("image_outputs"), "last_hidden_state", None)) is not None:
+                mask = inputs.get("pixel_attention_mask")
+                real = patches[mask.bool()] if mask is not None and mask.shape == patches.shape[:-1] else patches
+                group[0].image.tensors["encoder"] = mean_patch(real)
+        return [results[row] for row in rows]
+
+    @torch.no_grad()
+    def answer_states(self, rows: Sequence[Row], hooks: Sequence[Hooks] = ()) -> list[Tensor]:
+        return [row.predicting(states).clone() for row, states in zip(rows, self.forward(rows, hooks), strict=True)]
+
+    def write_replies(self, admit: Callable[[], Sequence[Draft]], decoding: Decoding) -> Iterator[Draft]:
+        def shape(draft: Draft) -> Hashable:
+            return draft if self._runs_alone(draft.views[0]) else tuple(map(_shape, draft.views))
+
+        hooks = decoding.hooks()
+        while drafts := admit():
+            for group in _grouped(drafts, shape):
+                self._generate(group, decoding, hooks)
+                yield from group
+
+    @torch.no_grad()
+    def _generate(self, drafts: Sequence[Draft], decoding: Decoding, hooks: Sequence[Hooks]) -> None:
+        """`generate` makes the passes. Our `decoding` chooses each token, and a logits processor forces that choice."""
+        from transformers import GenerationConfig, LogitsProcessorList
+
+        rows, end = [row for draft in drafts for row in draft.views], self.chat.end_token
+        for each in hooks:
+            each.prepare(rows)
+        inputs, keys = self._inputs(rows)
+        lines = [[row] for row in rows]
+
+        def force(_: Tensor, logits: Tensor) -> Tensor:
+            nonlocal keys
+            this_pass.close()
+            self.on_pass("decoding", len(rows))
+            if active := [at for at, draft in enumerate(drafts) if not draft.ended]:
+                with own_numerics(self.device):
+                    scored = scored_states(states.pop()[:, -1:], hooks, len(drafts))
+                    decoding.extend([drafts[at] for at in active], scored[active], self.chat)
+            keys = torch.cat([keys, keys[:, -1:] + 1], 1)
+            this_pass.enter_context(tapped(self._taps(PassLayout(lines, keys[:, -1:], keys, True), hooks)))
+            chosen = keys.new_tensor(
+                [end if draft.ended else draft.tokens[-1] for draft in drafts for _ in draft.views]
+            )
+            return F.one_hot(chosen, logits.shape[1]).to(logits).log()
+
+        # The model's own settings may ask for sampling or beams.
+        self.model.generation_config = GenerationConfig(eos_token_id=end, pad_token_id=end)
+        with self._running(rows) as states, ExitStack() as this_pass:
+            this_pass.enter_context(tapped(self._taps(PassLayout(lines, keys, keys, True), hooks)))
+            processors = LogitsProcessorList([force])
+            self.model.generate(**inputs, max_new_tokens=decoding.max_new_tokens, logits_processor=processors)

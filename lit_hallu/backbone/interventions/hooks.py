@@ -1,88 +1,118 @@
-"""What decoders see of a pass besides its final states: earlier layers, and attention."""
+"""The one way into a running pass. No other code registers a hook on a model."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
 
-import torch
 from torch import Tensor, nn
-from transformers import AttentionInterface, AttentionMaskInterface
 
-from lit_hallu.backbone.engine.generation import Draft, Hooks
-from lit_hallu.backbone.engine.network import Network, Watch
-from lit_hallu.errors import UserError
+from lit_hallu.backbone.rows import Row
+from lit_hallu.data.pictures import Picture
 
-# As transformers calls it: (module, query, key, value, mask, **options) to (output, weights).
-Attention = Callable[..., Any]
-
-_NAME = "lit_hallu_watched"
-_attention: ContextVar[Attention] = ContextVar(_NAME)
+_TAPPED_ATTENTION = "lit_hallu_tapped"
+_attention: ContextVar[Callable[..., Any]] = ContextVar(_TAPPED_ATTENTION)
 
 
-def depths(layers: int, first: float, last: float) -> range:
-    """The layers between two shares of the depth, both included.
+@dataclass(frozen=True)
+class Tap:
+    """A function that runs at a module during a pass. What it gets depends on `side`:
 
-    >>> depths(32, 0.625, 0.875)
-    range(20, 29)
-    """
-    low, high = sorted(min(round(share * layers), layers - 1) for share in (first, last))
-    return range(low, high + 1)
-
-
-def last_token(states: Tensor, real: Tensor) -> Tensor:
-    """From (rows, tokens, hidden), padded on the right, to (rows, hidden). Of Gemma 3n's four streams, the first."""
-    return (states[0] if states.ndim == 4 else states)[range(len(real)), real.sum(1) - 1]
-
-
-class EarlyExits(Hooks):
-    """After a pass, `states` (rows, layers, hidden) holds each row's last token at these depths, after the final norm.
-
-    `first` and `last` are shares of the depth. Depth l is `hidden_states[l]`: what enters block l.
-    With `mean`, `states` holds the mean over those layers, which spares the head a product for each.
+    - `input` and `output`: the tensor that enters or leaves. It returns another, or None to change nothing.
+    - `forward`: the module's `forward`, and then its arguments. It returns the module's output.
+    - `attention`: the attention function, and then (module, query, key, value, mask, **options). A mask is None if
+      it is the plain causal one, and else True where a query may see a key.
     """
 
-    def __init__(self, network: Network, first: float, last: float, mean: bool = False) -> None:
-        blocks, self.norm = network.parts("layers", "norm")
-        self.blocks, self.mean = [blocks[depth] for depth in depths(len(blocks), first, last)], mean
-
-    def watch(self, drafts: Sequence[Draft]) -> Watch:
-        return self._reading
-
-    @contextmanager
-    def _reading(self, ids: Tensor, real: Tensor) -> Iterator[None]:
-        seen: list[Tensor] = []
-
-        def take(module: nn.Module, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
-            if module is self.norm:  # a sharded norm has its weights only now
-                normed = module.forward(torch.stack(seen, 1))
-                self.states = normed.mean(1, keepdim=True) if self.mean else normed
-            else:
-                seen.append(last_token(arguments[0] if arguments else options["hidden_states"], real))
-
-        with ExitStack() as hooks:
-            for module in (*self.blocks, self.norm):
-                hooks.enter_context(module.register_forward_pre_hook(take, with_kwargs=True))
-            yield
+    module: nn.Module
+    side: Literal["input", "output", "forward", "attention"]
+    function: Callable[..., Any]
+    first: bool = False  # run before the hooks that the module has already
 
 
-def _dispatch(*arguments: Any, **options: Any) -> Any:
+@dataclass(frozen=True, eq=False)
+class PassLayout:
+    """Which tokens a pass holds. A position counts in the whole sequence, and is -1 for padding."""
+
+    lines: Sequence[Sequence[Row]]  # for each line of the batch, the rows that share it
+    queries: Tensor  # (lines, tokens): the positions of the tokens that are read now
+    keys: Tensor  # (lines, keys): the positions of all tokens that they can attend to
+    predicts: bool = False  # the last column's state will choose each reply's next token
+
+
+class Hooks:
+    """Reads or changes the model's passes, through the taps that it gives for each. This base does neither."""
+
+    states: Tensor | None = None  # after a decoding step, more states (lines, depths, hidden) for the scorer
+
+    def prepare(self, rows: Sequence[Row]) -> None:
+        """Called before the replies to these rows are begun."""
+
+    def shared_tokens(self, row: Row) -> int:
+        """How many of the row's first tokens may run once for all rows that start with them."""
+        return len(row.image.ids) + len(row.prompt)
+
+    def taps(self, layout: PassLayout) -> list[Tap]:
+        """For one pass of the language model."""
+        return []
+
+    def image_taps(self, picture: Picture) -> list[Tap]:
+        """For the pass of the vision tower over this picture."""
+        return []
+
+
+def map_first(value: Any, function: Callable[[Tensor], Tensor | None]) -> Any:
+    """Change a module's output, which is a tensor or a tuple that starts with one. None keeps it as it is."""
+    changed = function(value[0] if isinstance(value, tuple) else value)
+    if changed is None:
+        return value
+    return (changed, *value[1:]) if isinstance(value, tuple) else changed
+
+
+def _on_input(function: Callable[..., Any], _: nn.Module, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    if arguments:
+        return map_first(arguments, function), options
+    return arguments, options | {"hidden_states": map_first(options["hidden_states"], function)}
+
+
+def _on_output(function: Callable[..., Any], _: nn.Module, arguments: Any, output: Any) -> Any:
+    return map_first(output, function)
+
+
+@contextmanager
+def _around_forward(module: nn.Module, function: Callable[..., Any]) -> Iterator[None]:
+    """The module's hooks still run, and with them the collectives that gather sharded weights."""
+    own = vars(module).get("forward")
+    module.forward = partial(function, module.forward)
+    try:
+        yield
+    finally:
+        del module.forward
+        if own:
+            module.forward = own
+
+
+def _dispatch_attention(*arguments: Any, **options: Any) -> Any:
     return _attention.get()(*arguments, **options)
 
 
 @contextmanager
-def around_attention(network: Network, attend: Attention) -> Iterator[None]:
-    """The language model's attention becomes `attend(fused, module, query, key, value, mask, **options)`.
+def _around_attention(taps: Sequence[Tap]) -> Iterator[None]:
+    """An earlier tap wraps a later one, so a later one sees the mask that an earlier one has changed."""
+    from transformers import AttentionInterface, AttentionMaskInterface
 
-    `fused` is the attention that it stands in for. A mask is None, or True where a query may see a key.
-    """
-    masks, config = AttentionMaskInterface(), network.language.config
-    usual = config._attn_implementation
+    config: Any = taps[0].module.config
+    masks, usual = AttentionMaskInterface(), config._attn_implementation
     fused = AttentionInterface()[usual if masks.get(usual) is masks["sdpa"] else "sdpa"]
-    AttentionInterface.register(_NAME, _dispatch)
-    AttentionMaskInterface.register(_NAME, masks["sdpa"])
-    former = _attention.set(lambda *arguments, **options: attend(fused, *arguments, **options))
-    config._attn_implementation = _NAME  # set_attn_implementation walks through all modules, too slow for each step
+    wrapped: dict[nn.Module, Callable[..., Any]] = {}
+    for tap in reversed(taps):
+        wrapped[tap.module] = partial(tap.function, wrapped.get(tap.module, fused))
+    AttentionInterface.register(_TAPPED_ATTENTION, _dispatch_attention)
+    AttentionMaskInterface.register(_TAPPED_ATTENTION, masks["sdpa"])
+    former = _attention.set(lambda module, *rest, **options: wrapped.get(module, fused)(module, *rest, **options))
+    config._attn_implementation = _TAPPED_ATTENTION  # set_attn_implementation walks all modules: too slow for a step
     try:
         yield
     finally:
@@ -90,32 +120,19 @@ def around_attention(network: Network, attend: Attention) -> Iterator[None]:
         _attention.reset(former)
 
 
-def last_scores(query: Tensor, key: Tensor, options: dict[str, Any]) -> Tensor:
-    """The last token's attention logits (rows, key heads, query heads of each, keys), in fp32 and without a mask."""
-    if special := [name for name in ("softcap", "s_aux", "position_bias") if options.get(name) is not None]:
-        raise UserError(f"This decoder needs plain dot-product attention, and this model's has a {special[0]}.")
-    grouped = query[:, :, -1].unflatten(1, (key.shape[1], -1))
-    return (grouped @ key.mT).float() * (options.get("scaling") or key.shape[3] ** -0.5)
-
-
-class LastAttention:
-    """After a pass, `weights` (rows, heads, keys) holds the last layer's attention from the last token.
-
-    Only that one row of weights is formed, and all layers keep their fused attention.
-    """
-
-    def __init__(self, network: Network) -> None:
-        self.network = network
-        (self.module,) = network.parts(f"layers.{len(network.parts('layers')[0]) - 1}.self_attn")
-
-    def _attend(
-        self, fused: Attention, module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Any, **options: Any
-    ) -> Any:
-        if module is self.module:
-            scores = last_scores(query[:, :, -1:].float(), key.float(), options).flatten(1, 2)
-            scores = scores if mask is None else scores.masked_fill(~mask[:, :, -1], -torch.inf)
-            self.weights: Tensor = scores.softmax(2)
-        return fused(module, query, key, value, mask, **options)
-
-    def __call__(self) -> AbstractContextManager[None]:
-        return around_attention(self.network, self._attend)
+@contextmanager
+def tapped(taps: Sequence[Tap]) -> Iterator[None]:
+    """Within this block the taps run, in their order. Afterwards the model is as it was."""
+    with ExitStack() as undo:
+        for tap in [*(tap for tap in reversed(taps) if tap.first), *(tap for tap in taps if not tap.first)]:
+            if tap.side == "input":
+                hook = partial(_on_input, tap.function)
+                undo.enter_context(tap.module.register_forward_pre_hook(hook, prepend=tap.first, with_kwargs=True))
+            elif tap.side == "output":
+                hook = partial(_on_output, tap.function)
+                undo.enter_context(tap.module.register_forward_hook(hook, prepend=tap.first))
+            elif tap.side == "forward":
+                undo.enter_context(_around_forward(tap.module, tap.function))
+        if attention := [tap for tap in taps if tap.side == "attention"]:
+            undo.enter_context(_around_attention(attention))
+        yield

@@ -94,3 +94,9 @@ def image_inputs(chat: Chat, image: Image.Image) -> dict[str, Tensor]:
         if min(image.size) >= least:
             raise
         return chat.inputs(image.resize((max(image.width, least), max(image.height, least))))
+
+
+def image_arguments(body: Any, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Those of the processor's outputs that the model's `get_image_features` takes."""
+    taken = inspect.signature(type(body).get_image_features).parameters
+    return {name: value for name, value in inputs.items() if name in taken}

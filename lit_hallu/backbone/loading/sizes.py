@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from PIL import Image
-from torch import Tensor, nn
+from torch import nn
 
 from lit_hallu.backbone.loading.source import Source
 from lit_hallu.backbone.loading.weights import block_names, language_model, skeleton
@@ -14,8 +14,6 @@ from lit_hallu.errors import UserError
 TYPICAL_IMAGE = (640, 480)
 # NF4 keeps an fp32 scale for each 64 weights.
 _QUANTISED_BYTES = {"nf4": 0.5 + 4 / 64, "int8": 1.0}
-# For a model whose processor cannot be read.
-_ASSUMED_PATCHES = 1024
 
 
 @dataclass(frozen=True)
@@ -23,7 +21,6 @@ class Sizes:
     parameters: int
     language_parameters: int  # those that multiply each text token: no embedding, no head, only the chosen experts
     layers: int  # of the language model
-    vision_flops: float  # for a typical image: two for each weight and patch, which leaves out attention's scores
     weight_bytes: float  # without the head
     gathered_bytes: float  # what a rank holds beyond its shard during a pass
     head_numbers: int
@@ -61,17 +58,6 @@ def _kv_numbers(text: Any) -> int:
     return total
 
 
-def _patches(config: Any, inputs: dict[str, Tensor]) -> int:
-    """A processor gives whole tiles (..., 3, height, width), or patches already flattened (..., numbers)."""
-    pixels = inputs.get("pixel_values")
-    side = getattr(getattr(config, "vision_config", None), "patch_size", None) or 16
-    if pixels is None:
-        return _ASSUMED_PATCHES
-    if pixels.ndim < 4:
-        return pixels.shape[:-1].numel()
-    return pixels.numel() // (3 * (side if isinstance(side, int) else side[0]) ** 2)
-
-
 def measure(source: Source, dtype: torch.dtype) -> Sizes:
     model, text, width = skeleton(source), source.config.get_text_config(), dtype.itemsize
     language, body = language_model(model), _count(model.base_model)
@@ -82,15 +68,12 @@ def measure(source: Source, dtype: torch.dtype) -> Sizes:
         inputs = source.chat.inputs(Image.new("RGB", TYPICAL_IMAGE))
         image_tokens = int((inputs["input_ids"] == source.chat.image_token).sum())
     except UserError:
-        inputs, image_tokens = {}, None
-    audio = sum(_multiplying(module) for name, module in model.base_model.named_children() if "audio" in name)
-    vision = _multiplying(model.base_model) - _multiplying(language) - audio
+        image_tokens = None
     widest = max(max(module.weight.shape) for module in language.modules() if isinstance(module, nn.Linear))
     return Sizes(
         parameters=_count(model),
         language_parameters=_multiplying(language) - _idle_experts(language, text),
         layers=text.num_hidden_layers,
-        vision_flops=2.0 * vision * _patches(source.config, inputs),
         weight_bytes=(body - linear) * width + linear * _QUANTISED_BYTES.get(source.settings.quantize or "", width),
         gathered_bytes=(body - sum(blocks) - embedding + 2 * max(*blocks, embedding)) * width,
         head_numbers=model.lm_head.weight.numel(),

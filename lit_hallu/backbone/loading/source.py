@@ -9,6 +9,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from huggingface_hub import snapshot_download
+from huggingface_hub.errors import HFValidationError
+from huggingface_hub.utils import validate_repo_id
 
 from lit_hallu.backbone.loading.chat import Chat
 from lit_hallu.backbone.loading.identity import Fingerprint
@@ -25,11 +27,31 @@ _ADAPTER_CONFIG, _ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safete
 _SERVE_IT = "It can still be evaluated through a server, with model.url."
 
 
+def is_hub_id(model_name: str) -> bool:
+    """False for a folder, also one that is gone, and for the empty name of a model that was built in memory."""
+    try:
+        validate_repo_id(model_name)
+    except HFValidationError:
+        return False
+    return not Path(model_name).is_dir()
+
+
+def public_name(model_name: str) -> str:
+    """A hub id as it is, and of a folder only its own name.
+
+    >>> public_name("Qwen/Qwen2-VL-7B-Instruct"), public_name("/home/ada/models/tuned")
+    ('Qwen/Qwen2-VL-7B-Instruct', 'tuned')
+    """
+    return model_name if is_hub_id(model_name) else Path(model_name).name
+
+
 class Source:
     """A model that is named by a hub id or a folder. Digests of its files are remembered under `cache`.
 
     It may hold a peft adapter: beside full weights, or alone, and then over the base model that the adapter names.
     """
+
+    has_custom_code = False  # only a model in memory can have hooks or modules of the user's
 
     def __init__(self, settings: ModelSettings, cache: Path | None) -> None:
         if not settings.name:

@@ -10,8 +10,9 @@ import psutil
 import torch
 from safetensors import SafetensorError
 from torch import nn
+from torch.distributed.fsdp import register_fsdp_forward_method
 
-from lit_hallu.backbone.engine.cpu_kernels import has_bf16
+from lit_hallu.backbone.cpu_kernels import has_bf16
 from lit_hallu.backbone.loading.source import Source
 from lit_hallu.errors import UserError, some
 from lit_hallu.ranks import Ranks
@@ -59,6 +60,15 @@ def embedding_name(model: Any) -> str:
 
 def language_model(model: Any) -> Any:
     return model.get_submodule(embedding_name(model).rpartition(".")[0])
+
+
+def vision_blocks(model: Any) -> list[nn.Module]:
+    """The transformer blocks of the vision tower. A convolutional tower has none."""
+    stacks: dict[str, list[nn.Module]] = {}
+    for name in block_names(model):
+        if "vis" in name:  # vision_tower, vision_model or visual
+            stacks.setdefault(name.rpartition(".")[0], []).append(model.get_submodule(name))
+    return next(iter(stacks.values()), [])
 
 
 def _quantization(kind: str, dtype: torch.dtype) -> Any:
@@ -193,5 +203,7 @@ def load_model(source: Source, dtype: torch.dtype, ranks: Ranks) -> Any:
         raise UserError(f"{name} lacks the weights {some(sorted(missing))}.")
     if source.adapter:
         _merge_adapter(model, merges(source, dtype))
+    if ranks.sharded:
+        register_fsdp_forward_method(model.base_model, "get_image_features")
     _forbid_repacking(model)
     return model.eval().requires_grad_(False)

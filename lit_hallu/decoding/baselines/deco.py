@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lit_hallu.backbone.interventions import EarlyExits
+from lit_hallu.backbone.interventions import Hooks
 from lit_hallu.components import Amount, Count, Share
+from lit_hallu.decoding.baselines.early_exits import EarlyExits
 from lit_hallu.decoding.rescoring import Rescoring
 
 
@@ -37,8 +38,8 @@ class Deco(Rescoring):
     first_layer: Share = 0.625
     last_layer: Share = 0.875
 
-    def hooks(self) -> EarlyExits:
-        return EarlyExits(self.backbone.network, self.first_layer, self.last_layer)
+    def hooks(self) -> list[Hooks]:
+        return [EarlyExits(self.backbone.engine.sites, self.first_layer, self.last_layer)]
 
     def score(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         return correct(logits[:, 0], logits[:, 1:], self.alpha, self.top_k, self.top_p)

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor
 
-from lit_hallu.backbone.engine import Row
+from lit_hallu.backbone import Row
 from lit_hallu.components import Amount, Share
 from lit_hallu.decoding.baselines.vcd import contrast
 from lit_hallu.decoding.rescoring import Rescoring

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lit_hallu.backbone.engine import Row
+from lit_hallu.backbone import Row
 from lit_hallu.components import Amount, Share, Whole
 from lit_hallu.decoding.baselines.vcd import contrast
 from lit_hallu.decoding.rescoring import Rescoring

@@ -2,22 +2,22 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lit_hallu.backbone import Head
-from lit_hallu.backbone.engine import Batch, Row, Written
-from lit_hallu.backbone.interventions import LastAttention
+from lit_hallu.backbone import Head, Row
+from lit_hallu.backbone.engine import BatchedEngine, Engine
+from lit_hallu.backbone.interventions import Hooks, PassLayout, Tap, attention_scores
 from lit_hallu.backbone.loading import shared_length
 from lit_hallu.components import Amount, Count, Whole
 from lit_hallu.decoding.base import Decoder
 from lit_hallu.errors import UserError
-from lit_hallu.messages import Prompt, Reply
+from lit_hallu.messages import Exchange, Prompt, Reply
 
 _OPENING = 10  # a reply's first tokens are rewarded for attending to the image, and are never rolled back to
 
@@ -49,16 +49,34 @@ class Beam:
     peaks: tuple[int, ...]  # the largest column at each step
 
 
+class LastAttention(Hooks):
+    """After a pass, `weights` (rows, heads, keys) holds the last layer's attention from the last token."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.module = engine.sites.attention(len(engine.sites.blocks) - 1)
+
+    def taps(self, layout: PassLayout) -> list[Tap]:
+        return [Tap(self.module, "attention", self._read)]
+
+    def _read(self, attend: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        _, query, key, _, mask = arguments
+        scores = attention_scores(query[:, :, -1:].float(), key.float(), options)[:, :, 0]
+        self.weights: Tensor = (scores if mask is None else scores.masked_fill(~mask[:, :, -1], -torch.inf)).softmax(2)
+        return attend(*arguments, **options)
+
+
 class _Search:
     """For one prompt. Each beam has a row for each of its candidates, so one pass looks ahead for all."""
 
-    def __init__(self, decoder: "Opera", row: Row, head: Head, limit: int, attention: LastAttention) -> None:
-        self.opera, self.head, self.limit, self.attention = decoder, head, limit, attention
-        network, self.each = decoder.backbone.network, min(self.opera.candidates, len(head.weight))
-        self.stops, self.rows = network.chat.stop_tokens, self.opera.beams * self.each
-        self.batch = Batch(network, [row] * self.rows, reserved_tokens=limit)
-        state = self.batch.feed(self.batch.rests)[0][-1]
-        self.image = [at for at, token in enumerate(row.image.ids) if token == network.chat.image_token]
+    def __init__(self, decoder: "Opera", engine: BatchedEngine, row: Row, head: Head, limit: int) -> None:
+        self.opera, self.engine, self.head, self.limit = decoder, engine, head, limit
+        self.attention, self.each = LastAttention(engine), min(self.opera.candidates, len(head.weight))
+        self.stops, self.rows = engine.chat.stop_tokens, self.opera.beams * self.each
+        with torch.no_grad():
+            states, self.cache = engine.first_pass([row])
+        self.cache.branch([row] * self.rows, [0] * self.rows, room=0)
+        state = states[0, -1]
+        self.image = [at for at, token in enumerate(row.image.ids) if token == engine.chat.image_token]
         self.history = [[Beam((), 0.0, state, state.new_zeros(0, dtype=torch.float32), ())]]
         self.fed: list[tuple[int, ...]] = [()] * self.rows
         self.banned: dict[tuple[int, ...], set[int]] = {}
@@ -69,11 +87,11 @@ class _Search:
         wanted, length = [beam.tokens for beam in owners], len(self.fed[0])
         same = shared_length([*wanted, *self.fed])
         if set(wanted) <= set(self.fed):
-            self.batch.copy_rows([self.fed.index(tokens) for tokens in wanted], length - same)
+            self.cache.keep([self.fed.index(tokens) for tokens in wanted], length - same)
         else:
-            self.batch.rewind(length - same)
+            self.cache.rewind(length - same)
             if len(wanted[0]) > same:
-                self.batch.feed([tokens[same:] for tokens in wanted])
+                self.engine.feed(self.cache, [tokens[same:] for tokens in wanted])
         return owners
 
     def _extend(self, beams: Sequence[Beam]) -> list[Beam]:
@@ -84,9 +102,9 @@ class _Search:
         top, used = logits.topk(self.each), len(beams) * self.each
         owners, tokens = self._place(beams), top.indices.flatten().tolist()
         tokens += tokens[:1] * (self.rows - used)
-        states = self.batch.feed([[token] for token in tokens])
+        states = self.engine.feed(self.cache, [[token] for token in tokens], [self.attention])
         self.fed = [(*beam.tokens, token) for beam, token in zip(owners, tokens, strict=True)]
-        weights, length = F.normalize(self.attention.weights[:used].amax(1), p=1), len(self.fed[0])
+        weights, length = F.normalize(self.attention.weights[:used, :, : self.cache.end].amax(1), p=1), len(self.fed[0])
         earlier = torch.stack([beam.columns for beam in owners[:used]])
         columns = over_trust(earlier, weights[:, -length:], self.opera.scale)
         change = weights[:, self.image].sum(1) if length <= _OPENING else -penalty(columns)
@@ -113,7 +131,7 @@ class _Search:
                 self.banned.setdefault(beam.tokens[: place + 1], set()).add(beam.tokens[place + 1])
             del self.history[place + 2 :]
 
-    def run(self) -> Written:
+    def run(self) -> tuple[int, ...]:
         """Ends as transformers' beam search does, with a length penalty of 1."""
         size, ended, visits = self.opera.beams, [], Counter[int]()
         while len(self.history) <= self.limit:
@@ -122,13 +140,13 @@ class _Search:
             beams = [beam for beam in extended if beam.tokens[-1] not in self.stops][:size]
             best = sorted((_mean(beam) for beam in ended), reverse=True)
             if not beams or (len(best) >= size and best[size - 1] >= _mean(beams[0])) or (size == 1 and ended):
-                return Written(list(max(ended, key=_mean).tokens))
+                return max(ended, key=_mean).tokens
             self.history.append(beams)
             place = rollback_place([beam.peaks for beam in beams], self.opera.patience)
             # The budget ends a search that would go back and forth for ever.
             if place is not None and visits.total() < self.opera.rollbacks:
                 self._roll_back(place, visits)
-        return Written(list(max([*ended, *self.history[-1]], key=_mean).tokens))
+        return max([*ended, *self.history[-1]], key=_mean).tokens
 
 
 def _mean(beam: Beam) -> float:
@@ -154,7 +172,7 @@ class Opera(Decoder):
     rollbacks: Whole = 30
 
     def setup(self) -> None:
-        if reason := self.backbone.fallback:
+        if reason := self.backbone.loader.fallback:
             raise UserError(
                 "OPERA cannot run on this model: it takes tokens back from a key/value cache, and the model runs on "
                 f"transformers' own generate because {reason}."
@@ -166,10 +184,12 @@ class Opera(Decoder):
         backbone, chosen = self.backbone, head or self.backbone.head
         placed = chosen.to(backbone.ranks.device)
 
-        def write(_: list[Prompt], rows: list[Row]) -> list[Written]:
+        def search(engine: Engine, rows: list[Row]) -> list[dict[str, Tensor]]:
             self.setup()  # loading the weights may have shown that the model needs the fallback
-            attention = LastAttention(backbone.network)
-            with attention():
-                return [_Search(self, row, placed, max_new_tokens, attention).run() for row in rows]
+            assert isinstance(engine, BatchedEngine)
+            return [{"tokens": torch.tensor(_Search(self, engine, row, placed, max_new_tokens).run())} for row in rows]
 
-        return backbone.search(prompts, max_new_tokens, (self.key, chosen.key), write, label, width=None)
+        keys = backbone.reply_keys(prompts, (self.key, chosen.key, max_new_tokens))
+        exchanges = {key: Exchange(prompt, ()) for key, prompt in zip(keys, prompts, strict=True)}
+        backbone.fill(exchanges, search, label, new_tokens=max_new_tokens, width=None)
+        return backbone.stored_replies(keys)

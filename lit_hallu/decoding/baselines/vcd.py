@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from lit_hallu.backbone.engine import Row
+from lit_hallu.backbone import Row
 from lit_hallu.components import Amount, Share
 from lit_hallu.decoding.rescoring import Rescoring
 from lit_hallu.messages import Prompt

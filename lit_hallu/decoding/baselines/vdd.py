@@ -1,11 +1,11 @@
 """VDD, visual debias decoding (Zhang et al., 2024): VCD's contrast, against a prompt without the image."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from torch import Tensor
 
-from lit_hallu.backbone.engine import Row
+from lit_hallu.backbone import Row
 from lit_hallu.components import Amount, Share
 from lit_hallu.decoding.baselines.vcd import contrast
 from lit_hallu.decoding.rescoring import NO_IMAGE, Rescoring
@@ -33,7 +33,7 @@ class Vdd(Rescoring):
         chat = self.backbone.chat
         blanks = {"none": chat.prompt(prompt.turns, None), "unk": chat.prompt_with_token(prompt.turns, 0)}
         chosen = (ids for name, ids in blanks.items() if self.blank in (name, "both"))
-        return [row, *(Row(NO_IMAGE, [*ids, *prompt.reply_prefix]) for ids in chosen)]
+        return [row, *(replace(row, image=NO_IMAGE, prompt=[*ids, *prompt.reply_prefix]) for ids in chosen)]
 
     def score(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         return contrast(logits[:, 0], logits[:, 1:].mean(1), self.alpha, self.beta)

@@ -1,16 +1,19 @@
 """VISTA (Li et al., 2025): steer each layer towards what the image adds, and mix in the logits of the last layers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lit_hallu.backbone.engine import Draft, Hooks
-from lit_hallu.backbone.interventions import EarlyExits, Steering, feed_forwards, last_residuals
+from lit_hallu.backbone import Row
+from lit_hallu.backbone.interventions import Capture, Hooks, PassLayout, Site, Tap
 from lit_hallu.components import Amount, Share
+from lit_hallu.decoding.baselines.early_exits import EarlyExits
 from lit_hallu.decoding.rescoring import Rescoring
 
 _FP32_ERROR = 1e-4  # relative, after many operations
@@ -38,30 +41,53 @@ class Vista(Rescoring):
     last_layer: Share = 1.0
     rule: Literal["paper", "code"] = "paper"
 
-    def _vectors(self, drafts: Sequence[Draft]) -> Tensor:
-        network, rows = self.backbone.network, [draft.views[0] for draft in drafts]
-        blind = [self.without_image(draft.prompt) for draft in drafts]
-        seeing = last_residuals(network, rows)
-        vectors = seeing - last_residuals(network, blind)
-        # Rounding alone would give a direction where no image reaches the last token, as beyond a sliding window.
-        rounding = max(torch.finfo(network.dtype).eps, _FP32_ERROR) * seeing.norm(dim=2)
-        vectors[vectors.norm(dim=2) < rounding] = 0
-        vectors[[not row.image.ids for row in rows]] = 0
-        return F.normalize(vectors, dim=2) if self.rule == "code" else vectors
-
     def move(self, outputs: Tensor, vectors: Tensor) -> Tensor:
         lengths = outputs.norm(dim=-1, keepdim=True)
         if self.rule == "code":  # the formula times |x|, for a v of length 1
             vectors = vectors * (lengths - (outputs * vectors).sum(-1, keepdim=True).clamp(max=0))
         return F.normalize(outputs.add(vectors, alpha=self.strength), dim=-1) * lengths
 
-    def hooks(self) -> Hooks:
-        network = self.backbone.network
-        exits = EarlyExits(network, self.first_layer, self.last_layer, mean=True) if self.gamma else Hooks()
-        if not self.strength:
-            return exits
-        modules = feed_forwards(network) if self.rule == "code" else network.parts("layers")[0]
-        return Steering(modules, self._vectors, self.move, exits)
+    def hooks(self) -> list[Hooks]:
+        exits = EarlyExits(self.backbone.engine.sites, self.first_layer, self.last_layer, mean=True)
+        return [*([_Steering(self)] if self.strength else []), *([exits] if self.gamma else [])]
 
     def score(self, logits: Tensor) -> Tensor:
         return torch.lerp(logits[:, 0], logits[:, -1], self.gamma)
+
+
+class _Steering(Hooks):
+    """Each reply has a vector for each layer, which moves that layer's output at every token, in the prompt too."""
+
+    def __init__(self, vista: Vista) -> None:
+        self.vista, self.engine = vista, vista.backbone.engine
+        self.layers = range(len(self.engine.sites.blocks))
+        self.steered = [Site(layer, "mlp" if vista.rule == "code" else "residual") for layer in self.layers]
+        self._vectors: WeakKeyDictionary[Row, Tensor] = WeakKeyDictionary()
+
+    def _last_outputs(self, rows: Sequence[Row]) -> Tensor:
+        """What each block gives for each row's last token: (rows, layers, hidden), in fp32."""
+        rows = [replace(row, reply_prefix=0) for row in rows]
+        sites = [Site(layer, tokens="last") for layer in self.layers]
+        capture = Capture(self.engine.sites, rows, sites, mean=True)
+        self.engine.answer_states(rows, [capture])
+        return torch.stack([capture.means(site) for site in sites], 1)
+
+    def prepare(self, rows: Sequence[Row]) -> None:
+        seeing = self._last_outputs(rows)
+        vectors = seeing - self._last_outputs([self.vista.without_image(row.origin) for row in rows])
+        # Rounding alone would give a direction where no image reaches the last token, as beyond a sliding window.
+        rounding = max(torch.finfo(self.engine.dtype).eps, _FP32_ERROR) * seeing.norm(dim=2)
+        vectors[vectors.norm(dim=2) < rounding] = 0
+        vectors[[not row.image.ids for row in rows]] = 0
+        vectors = F.normalize(vectors, dim=2) if self.vista.rule == "code" else vectors
+        self._vectors.update({row: own.clone() for row, own in zip(rows, vectors, strict=True)})
+
+    def shared_tokens(self, row: Row) -> int:
+        return 0
+
+    def _move(self, vectors: Tensor, outputs: Tensor) -> Tensor:
+        return self.vista.move(outputs.float(), vectors[:, None]).to(outputs.dtype)
+
+    def taps(self, layout: PassLayout) -> list[Tap]:
+        by_layer = zip(self.steered, torch.stack([self._vectors[row] for (row,) in layout.lines], 1), strict=True)
+        return [self.engine.sites.tap(site, partial(self._move, vectors)) for site, vectors in by_layer]

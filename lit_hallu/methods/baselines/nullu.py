@@ -51,13 +51,13 @@ class Nullu(SolvedAtOnce, OnPairs):
         return replace(super().workload(photos, answer_tokens), trained_examples=0)
 
     def prepare(self, data: Dataset) -> Iterable[Picture | None]:
-        self.backbone.network.parts("layers.0.mlp.down_proj")  # a model without one is refused before the mining
+        self.backbone.engine.parts("layers.0.mlp.down_proj")  # a model without one is refused before the mining
         self._pairs = self.pairs(data)
         return [pair.chosen.prompt.picture for pair in self._pairs]
 
     def solve(self) -> None:
         backbone = self.backbone
-        depth = len(backbone.network.parts("layers")[0])
+        depth = len(backbone.engine.parts("layers")[0])
         layers = range(min(round(self.first_layer * depth), depth - 1), depth)
         names = [f"layers.{layer}.mlp.down_proj" for layer in layers]
         answers = (each for pair in self._pairs for each in (pair.rejected, pair.chosen))
@@ -65,7 +65,7 @@ class Nullu(SolvedAtOnce, OnPairs):
         # Block l writes row l + 1.
         means = torch.stack([backbone.store[key]["sequence"][layers.start + 1 :].clone() for key in keys])
         differences = (means[::2] - means[1::2]).unbind(1)
-        for name, module, difference in zip(names, backbone.network.parts(*names), differences, strict=True):
+        for name, module, difference in zip(names, backbone.engine.parts(*names), differences, strict=True):
             up, down = projection(difference, module.weight, self.rank)
             self._changes |= {f"{name}.weight.up": up, f"{name}.weight.down": down}
         self.get_buffer("share").fill_(1)

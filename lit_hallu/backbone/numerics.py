@@ -1,15 +1,9 @@
-"""Switches that hold during our passes only. Each leaves torch, and the model, as it found them."""
+"""Switches of torch that hold during our passes only, and are put back afterwards."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
-
-# For a linear layer, the factors (up, down) whose product is added to its weight.
-Updates = Mapping[nn.Module, tuple[Tensor, Tensor]]
 
 
 @contextmanager
@@ -35,16 +29,3 @@ def own_numerics(device: torch.device) -> Iterator[None]:
     finally:
         torch.set_default_dtype(dtype)
         torch.backends.cuda.enable_cudnn_sdp(cudnn)
-
-
-def _add_update(up: Tensor, down: Tensor, _: nn.Module, arguments: tuple[Tensor, ...], output: Tensor) -> Tensor:
-    return output + F.linear(F.linear(arguments[0], down), up)
-
-
-@contextmanager
-def updated(updates: Updates) -> Iterator[None]:
-    """Low-rank updates act beside their weights, as in training. Merged into half precision, most would round away."""
-    with ExitStack() as hooks:
-        for module, factors in updates.items():
-            hooks.enter_context(module.register_forward_hook(partial(_add_update, *factors)))
-        yield

@@ -43,9 +43,14 @@ def _is_custom(code: Any) -> bool:
     return (getattr(code, "__module__", None) or "").partition(".")[0] not in _LIBRARIES
 
 
+def _has_own_forward(module: Any) -> bool:
+    """Whether the user has replaced the module's `forward`. accelerate replaces it too, to move tensors."""
+    return "forward" in vars(module) and "_hf_hook" not in vars(module)
+
+
 def _has_custom_code(model: Any) -> bool:
-    """Whether a hook, a module or a replaced `forward` is the user's. accelerate replaces it too, to move tensors."""
-    replaced = any("forward" in vars(module) and "_hf_hook" not in vars(module) for module in model.modules())
+    """Whether a hook, a module or a replaced `forward` is the user's."""
+    replaced = any(map(_has_own_forward, model.modules()))
     return replaced or any(map(_is_custom, [*_hooks(model), *(module.forward for module in model.modules())]))
 
 
@@ -74,7 +79,7 @@ def has_files_of(model: Any, name: str, identity: str, revision: str | None) -> 
     return False
 
 
-class Borrowed(Source):
+class InMemorySource(Source):
     """What `Source` reads from files, taken from the objects.
 
     The processor is copied, because a call changes a fast tokenizer's padding and truncation. Custom code, such as a
@@ -97,14 +102,27 @@ class Borrowed(Source):
         self.chat  # noqa: B018 (refuses a model that cannot be a backbone)
         require_parts(self, self.model)
 
-    def view(self, share_tensors: bool = True) -> Any:
+    def view(self, share_tensors: bool = True, custom_code: bool = True) -> Any:
         """Modules and a config of our own, in eval mode, over the user's tensors and with the user's hooks.
 
         Passes change a model: transformers adds hooks to it, and Qwen remembers its last positions.
+        Without `custom_code`, the user's hooks are left out, so that they see no pass that only examines the model.
         """
         shared = [*self.model.parameters(), *self.model.buffers()] if share_tensors else []
         shared += filter(_is_custom, _hooks(self.model))
-        return copy.deepcopy(self.model, {id(each): each for each in shared}).eval()
+        view = copy.deepcopy(self.model, {id(each): each for each in shared}).eval()
+        for module in () if custom_code else view.modules():
+            for table in (module._forward_pre_hooks, module._forward_hooks):
+                for number in [number for number, hook in table.items() if _is_custom(hook)]:
+                    del table[number]
+            if _has_own_forward(module):
+                del module.forward
+        return view
+
+    @cached_property
+    def fallback(self) -> str:
+        own = "it has hooks or modules of your own, which see each prompt whole and alone"
+        return own if self.has_custom_code else super().fallback
 
     def _current_state(self) -> tuple[str, str]:
         """A digest of what belongs in a cache key beside the tensors, and a checksum of those."""
@@ -129,7 +147,7 @@ class Borrowed(Source):
 
     @property
     def head_stamp(self) -> tuple[int, int]:
-        """Costs nothing, and changes with most changes to the head."""
+        """The address and version of the head's weight: a free check, which notices most changes to it."""
         weight = self.model.lm_head.weight
         return weight.data_ptr(), 0 if weight.is_inference() else weight._version
 

@@ -66,6 +66,10 @@ def add_product(out: Tensor, left: Tensor, right: Tensor, keep: bool) -> Tensor:
 class _PackedLinear(nn.Linear):
     """Keeps a second copy of its weight in oneDNN's layout, so the weight must not change."""
 
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__(layer.in_features, layer.out_features, bias=False, device="meta")
+        self.weight, self.bias = layer.weight, layer.bias
+
     @cached_property
     def _packed(self) -> Tensor:
         return torch.ops.mkldnn._reorder_linear_weight(self.weight.detach(), 64)
@@ -128,34 +132,43 @@ def _attend(module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: 
     return AttentionInterface()["sdpa"](module, query, key, value, mask, **options)
 
 
-def _by_patch(module: nn.Module, inputs: Any, output: Tensor) -> Tensor:
+class _ChannelsLastConv(nn.Module):
     """SigLIP's residual stream keeps this layout. By channel, every layer would transpose it for each sum and norm."""
-    return output.contiguous(memory_format=torch.channels_last)
+
+    def __init__(self, conv: nn.Conv2d) -> None:
+        super().__init__()
+        self.weight, self.bias, self._convolve = conv.weight, conv.bias, conv.forward
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self._convolve(pixels).contiguous(memory_format=torch.channels_last)
 
 
-def _accelerate_tower(model: Any) -> None:
-    """No method edits a vision tower, so nothing needs to come between a product and its activation."""
-    for name, module in model.named_modules():
-        if name.endswith("patch_embedding") and isinstance(module, nn.Conv2d):
-            module.register_forward_hook(_by_patch)
-        elif (
-            "vision" in name
-            and {child for child, _ in module.named_children()} == {"fc1", "activation_fn", "fc2"}
-            and type(module.fc1) is _PackedLinear
-            and getattr(getattr(module, "config", None), "hidden_act", None) == "gelu_pytorch_tanh"
-        ):
-            module.fc1.__class__, module.activation_fn = _GeluLinear, nn.Identity()
+def _is_siglip_mlp(name: str, module: nn.Module) -> bool:
+    return (
+        "vision" in name
+        and {child for child, _ in module.named_children()} == {"fc1", "activation_fn", "fc2"}
+        and getattr(getattr(module, "config", None), "hidden_act", None) == "gelu_pytorch_tanh"
+    )
 
 
 def accelerate(model: Any) -> None:
-    """For a model of our own whose weights no longer change. Weights are packed only if memory is ample."""
+    """Put faster modules into a model of our own, whose weights no longer change.
+
+    Weights are packed only if memory is ample. A module whose `forward` accelerate has wrapped stays as it is.
+    """
     from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 
-    layers = [m for m in model.base_model.modules() if type(m) is nn.Linear and m.weight.numel() >= _SMALL_WEIGHT]
-    if 4 * sum(layer.weight.nbytes for layer in layers) < psutil.virtual_memory().available:
-        for layer in layers:
-            layer.__class__ = _PackedLinear
-    _accelerate_tower(model)
+    body = model.base_model
+    modules = {name: module for name, module in body.named_modules() if "forward" not in vars(module)}
+    layers = {name: m for name, m in modules.items() if type(m) is nn.Linear and m.weight.numel() >= _SMALL_WEIGHT}
+    if 4 * sum(layer.weight.nbytes for layer in layers.values()) < psutil.virtual_memory().available:
+        for name, layer in layers.items():
+            body.set_submodule(name, _PackedLinear(layer))
+    for name, module in modules.items():
+        if name.endswith("patch_embedding") and isinstance(module, nn.Conv2d):
+            body.set_submodule(name, _ChannelsLastConv(module))
+        elif _is_siglip_mlp(name, module) and type(module.fc1) is _PackedLinear:
+            module.fc1, module.activation_fn = _GeluLinear(module.fc1), nn.Identity()
     AttentionInterface.register(_ATTENTION, _attend)
     AttentionMaskInterface.register(_ATTENTION, AttentionMaskInterface()["sdpa"])
     parts = [module for module in model.modules() if isinstance(module, PreTrainedModel)]
