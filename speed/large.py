@@ -17,8 +17,8 @@ from lit_hallu.callbacks import TakeTurns
 from lit_hallu.callbacks.cost import memory_in_use
 from lit_hallu.commands.config.settings import Settings
 from lit_hallu.data.dataset import Dataset
+from lit_hallu.datamodule import MixSample
 from lit_hallu.messages import Exchange, Prompt
-from lit_hallu.methods.obliviate.mix import MixSample
 from lit_hallu.ranks import Ranks
 from speed.bench import prepare
 from speed.epoch import obliviate_of, train_cached, train_whole

@@ -11,8 +11,8 @@ from transformers import AutoModelForImageTextToText
 
 from lit_hallu.backbone import Backbone, cosine_with_warmup
 from lit_hallu.backbone.loading import Chat
+from lit_hallu.datamodule import MixSample
 from lit_hallu.messages import Exchange, Prompt
-from lit_hallu.methods.obliviate.mix import MixSample
 
 
 def load(backbone: Backbone, warm_up: Prompt | None = None) -> Any:
