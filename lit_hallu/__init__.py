@@ -12,6 +12,7 @@ if not (Path(__file__).parent / "recipes").is_dir():
 
 if TYPE_CHECKING:
     from lit_hallu.artifacts import apply_head
+    from lit_hallu.backbone.interventions import Ablate, Box, Erase, KnockOut, Patch, Site, StateChange, Steer
     from lit_hallu.datamodule import HalluDataModule
     from lit_hallu.methods.distill import Distill
     from lit_hallu.methods.guard import Guard
@@ -20,9 +21,28 @@ if TYPE_CHECKING:
     from lit_hallu.probing.module import LayerwiseProbes
     from lit_hallu.vlm import VLM
 
-__all__ = ["VLM", "Distill", "Guard", "HalluDataModule", "LayerwiseProbes", "Obliviate", "Tilt", "apply_head"]
+__all__ = [
+    "VLM",
+    "Ablate",
+    "Box",
+    "Distill",
+    "Erase",
+    "Guard",
+    "HalluDataModule",
+    "KnockOut",
+    "LayerwiseProbes",
+    "Obliviate",
+    "Patch",
+    "Site",
+    "StateChange",
+    "Steer",
+    "Tilt",
+    "apply_head",
+]
 
-_HOMES = {
+_HOMES = dict.fromkeys(
+    ["Ablate", "Box", "Erase", "KnockOut", "Patch", "Site", "StateChange", "Steer"], "backbone.interventions"
+) | {
     "VLM": "vlm",
     "Distill": "methods.distill",
     "Guard": "methods.guard",

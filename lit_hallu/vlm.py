@@ -1,16 +1,18 @@
 """The model as users hold it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self, overload, runtime_checkable
 
 import torch
 from PIL.Image import Image
+from torch import Tensor
 
 from lit_hallu import recipes
-from lit_hallu.artifacts import open_trained
-from lit_hallu.backbone import Backbone, Head
+from lit_hallu.artifacts import EditFile, intervention_tensors, open_trained
+from lit_hallu.backbone import Backbone, Head, Metric, activations, patch_effects
+from lit_hallu.backbone.interventions import Intervention, Site, checked_interventions
 from lit_hallu.backbone.loading import ModelSettings
 from lit_hallu.checking.checker import Claim, check_texts
 from lit_hallu.checking.verifiers import Verifier
@@ -20,7 +22,7 @@ from lit_hallu.data.dataset import Dataset
 from lit_hallu.decoding.base import Decoder
 from lit_hallu.errors import UserError
 from lit_hallu.files import default_cache
-from lit_hallu.messages import Prompt
+from lit_hallu.messages import Exchange, Prompt
 from lit_hallu.ranks import Ranks
 from lit_hallu.servers import AssistedBackbone, Endpoint
 
@@ -41,6 +43,7 @@ class TrainedModel(Protocol):
 
 
 AHead = str | Path | TrainedModel | None
+Interventions = Intervention | Iterable[Intervention] | None
 ADecoder = str | Decoder | type[Decoder] | None
 
 
@@ -86,10 +89,12 @@ class VLM:
 
         Args:
             name: a shipped config such as "smolvlm256m", a hub id, or a folder.
+            cache: the cache's folder; by default, in your user cache directory.
             device: where it runs outside a Trainer; by default the accelerator, if there is one.
             shard: under a Trainer with several devices, give each a shard of the weights, and not a copy.
-            url, served_name: a server of the same model, such as vLLM, on which mining and sampling then run.
-            options: those of `ModelSettings`: `revision`, `dtype`, `quantize`, `processor` and the batch limits.
+            url: a server of the same model, such as vLLM, on which mining and sampling then run.
+            served_name: the model's name on that server, if it is another.
+            **options: those of `ModelSettings`: `revision`, `dtype`, `quantize`, `processor` and the batch limits.
         """
         config = recipes.listing("model", str(name)) if name in recipes.names("model") else {"name": str(name)}
         processor = config.get("processor", {}) | options.get("processor", {})
@@ -123,21 +128,34 @@ class VLM:
         pictures.check(chosen)
         return chosen
 
-    def _reply(
-        self, image: AnImage | Images, text: str | Sequence[str], limit: int, head: AHead, decoder: ADecoder, label: str
-    ) -> Any:
-        checked("max_new_tokens", TokenLimit, limit)
-        prompts = [Prompt(*pair) for pair in _paired(self._pictures(image), text)]
+    def _prompts(self, image: AnImage | Images, text: str | Sequence[str]) -> list[Prompt]:
+        return [Prompt(*pair) for pair in _paired(self._pictures(image), text)]
+
+    def _changed(self, head: AHead, interventions: Interventions) -> tuple[Backbone, Head | None]:
+        """The backbone and the trained head, if any, with which a call runs."""
         if isinstance(head, TrainedModel):
             backbone, weights = head.current()
             if not backbone.source.fingerprint.matches(self.backbone.source.fingerprint):
                 raise UserError("That module trains another base model.")
         else:
             backbone, weights = self.writer.changed_by(open_trained(head) if head else None)
+        return backbone.with_interventions(checked_interventions(interventions)), weights
+
+    def _reply(
+        self,
+        image: AnImage | Images,
+        text: str | Sequence[str],
+        limit: int,
+        model: tuple[Backbone, Head | None],
+        decoder: ADecoder,
+        label: str,
+    ) -> Any:
+        checked("max_new_tokens", TokenLimit, limit)
+        prompts, (backbone, head) = self._prompts(image, text), model
         bound = make("decoder", decoder or "greedy", Decoder).bind(backbone)
         if label == "Asking" and decoder not in (None, "greedy") and bound.captions_only and bound.n > 1:
             raise UserError(f"The decoder {bound.name} writes captions, and answers no question.")
-        texts = [reply.text for reply in bound.generate(prompts, limit, weights, label)]
+        texts = [reply.text for reply in bound.generate(prompts, limit, head, label)]
         return texts[0] if _is_single(image, text) else texts
 
     @overload
@@ -152,14 +170,19 @@ class VLM:
         prompt: str = PROMPT,
         head: AHead = None,
         decoder: ADecoder = None,
+        interventions: Interventions = None,
     ) -> str | list[str]:
         """Describe the image.
 
         Args:
-            head: a head or an edit as a file, run folder or hub id; or a trained module such as `Obliviate`.
-            decoder: a shipped decoder's name, an import path, or a `Decoder`. The default is greedy.
+            image: A photo, or a list of them.
+            max_new_tokens: The longest caption.
+            prompt: What the model is asked.
+            head: A head or an edit as a file, run folder or hub id; or a trained module such as `Obliviate`.
+            decoder: A shipped decoder's name, an import path, or a `Decoder`. The default is greedy.
+            interventions: What to change inside the model while it reads and writes, such as `Steer`.
         """
-        return self._reply(image, prompt, max_new_tokens, head, decoder, "Captioning")
+        return self._reply(image, prompt, max_new_tokens, self._changed(head, interventions), decoder, "Captioning")
 
     def ask(
         self,
@@ -168,9 +191,116 @@ class VLM:
         max_new_tokens: int = 128,
         head: AHead = None,
         decoder: ADecoder = None,
+        interventions: Interventions = None,
     ) -> str | list[str]:
-        """Answer a question, with `head` and `decoder` as in `caption`. Questions about one image share its pass."""
-        return self._reply(image, question, max_new_tokens, head, decoder, "Asking")
+        """Answer a question. Questions about one image share the pass over it.
+
+        Args:
+            image: A photo, or a list of them.
+            question: One for all photos, one for each, or many for one photo.
+            max_new_tokens: The longest answer.
+            head: As in `caption`.
+            decoder: As in `caption`.
+            interventions: As in `caption`.
+        """
+        return self._reply(image, question, max_new_tokens, self._changed(head, interventions), decoder, "Asking")
+
+    def activations(
+        self,
+        image: AnImage | Images,
+        prompt: str | Sequence[str],
+        sites: Site | Iterable[Site],
+        reply: str | None = None,
+        head: AHead = None,
+        interventions: Interventions = None,
+    ) -> Any:
+        """The states at each site, as `{site: (tokens, width)}` on the CPU. They are not cached.
+
+        Args:
+            image: A photo, or a list of them.
+            prompt: One for all photos, one for each, or many for one photo.
+            sites: Where to read.
+            reply: A text that is read as the model's reply. Its tokens are the `generated` ones.
+            head: As in `caption`.
+            interventions: As in `caption`. A site that they change is read after the change.
+        """
+        backbone, _ = self._changed(head, interventions)
+        answer = () if reply is None else backbone.chat.answer(reply)
+        wanted = _checked_sites(sites)
+        if not answer and any(site.tokens == "generated" for site in wanted):
+            raise UserError('tokens="generated" needs a text to read: pass reply=, such as the result of vlm.caption.')
+        states = activations(backbone, [Exchange(each, answer) for each in self._prompts(image, prompt)], wanted)
+        return states[0] if _is_single(image, prompt) else states
+
+    def logits(
+        self,
+        image: AnImage | Images,
+        prompt: str | Sequence[str],
+        head: AHead = None,
+        interventions: Interventions = None,
+    ) -> Tensor:
+        """The logits of the reply's first token, in fp32 on the CPU: (vocabulary,), or (prompts, vocabulary) for lists.
+
+        Args:
+            image: A photo, or a list of them.
+            prompt: One for all photos, one for each, or many for one photo.
+            head: As in `caption`.
+            interventions: As in `caption`.
+        """
+        backbone, trained = self._changed(head, interventions)
+        exchanges = [Exchange(each, ()) for each in self._prompts(image, prompt)]
+        states = [backbone.store[key]["states"] for key in backbone.cache_states(exchanges, keep_images=True)]
+        chosen = trained or backbone.head
+        logits = chosen(torch.cat(states or [chosen.weight[:0]])).detach().cpu()
+        return logits[0] if _is_single(image, prompt) else logits
+
+    def token(self, text: str) -> int:
+        """The id of the first token of a reply, as an index into `logits`.
+
+        Args:
+            text: The reply, such as "Yes".
+        """
+        return self.backbone.chat.answer(text)[0]
+
+    def patch(
+        self,
+        image: AnImage,
+        twin: AnImage,
+        prompt: str,
+        sites: Site | Iterable[Site],
+        metric: Metric | None = None,
+        attribution: bool = False,
+        head: AHead = None,
+    ) -> dict[Site, float]:
+        """Copy the photo's states into the twin's pass, one site at a time, and see how much of the metric returns.
+
+        Args:
+            image: The photo whose states are copied.
+            twin: A photo of the same size, such as the first with an object blacked out.
+            prompt: What is asked about both.
+            sites: Where to patch.
+            metric: From the logits (vocabulary,) of the reply's first token to a number. By default, Yes minus No.
+            attribution: Estimate all sites from one gradient, in place of a pass for each.
+            head: As in `caption`.
+
+        Returns:
+            For each site, (patched - twin) / (photo - twin): 0 if nothing returns, and 1 if all does.
+        """
+        backbone, trained = self._changed(head, None)
+        source, other = (Exchange(each, ()) for each in self._prompts([image, twin], prompt))
+        yes, no = backbone.chat.yes_no if metric is None else (0, 0)
+        measured = metric or (lambda logits: logits[yes] - logits[no])
+        return patch_effects(backbone, source, other, _checked_sites(sites), measured, trained, attribution).recovered()
+
+    def save_interventions(self, path: str | Path, interventions: Interventions) -> None:
+        """Write them as an edit of this model, which `head=` then takes, in every command and benchmark.
+
+        Args:
+            path: A `.safetensors` file. A model card is written beside it.
+            interventions: Those of lit_hallu's own classes, since a file may name no code.
+        """
+        tensors = intervention_tensors(checked_interventions(interventions))
+        EditFile.of(self.backbone, Path(path).expanduser(), 0, []).write_changes(tensors)
 
     def check(
         self, image: AnImage | Images, text: str | Sequence[str], verifier: str | Verifier | None = None
@@ -180,6 +310,13 @@ class VLM:
         chosen = make("verifier", verifier, Verifier) if verifier else None
         claims = check_texts(self.backbone, [picture for picture, _ in pairs], [each for _, each in pairs], chosen)
         return claims[0] if _is_single(image, text) else claims
+
+
+def _checked_sites(sites: Any) -> list[Site]:
+    found = list(sites) if isinstance(sites, Iterable) else [sites]
+    if not all(isinstance(site, Site) for site in found):
+        raise UserError("sites= takes a Site, or a list of them, such as [Site(layer=12, tokens='image')].")
+    return found
 
 
 def _is_single(image: object, text: object) -> bool:

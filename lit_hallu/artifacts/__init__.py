@@ -1,7 +1,7 @@
 """Trained heads and edits as files: writing, finding, applying and exporting them."""
 
 from lit_hallu.artifacts.apply import apply_head
-from lit_hallu.artifacts.edit_file import EditFile
+from lit_hallu.artifacts.edit_file import EditFile, intervention_tensors
 from lit_hallu.artifacts.export import write_checkpoint
 from lit_hallu.artifacts.head_file import TENSOR, HeadFile
 from lit_hallu.artifacts.locating import open_trained
@@ -13,6 +13,7 @@ __all__ = [
     "EditFile",
     "HeadFile",
     "apply_head",
+    "intervention_tensors",
     "open_trained",
     "picture_marks",
     "public_name",

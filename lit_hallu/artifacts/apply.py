@@ -57,6 +57,7 @@ def _add_adapter(model: Any, factors: dict[str, tuple[Tensor, Tensor]]) -> None:
 
 
 def _apply_edit(model: Any, edit: EditFile) -> None:
+    edit.require_weights_only()
     quantised, factors = getattr(model, "is_quantized", False), edit.factors()
     if quantised and edit.replaced:
         raise UserError(f"{edit.path} replaces weights, which cannot be done in a quantised model.")

@@ -1,9 +1,12 @@
 """edit.safetensors: what a baseline changed in the language model, with a head file's metadata.
 
 A tensor NAME replaces that weight, and a pair NAME.up and NAME.down adds its product to it. Names are those within
-the language model, apart from `lm_head.weight`, of which `.rows` and `.values` may replace some rows.
+the language model, apart from `lm_head.weight`, of which `.rows` and `.values` may replace some rows. Names that
+start with `intervention.` hold interventions: their list as JSON in UTF-8, and their tensors.
 """
 
+import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -15,8 +18,18 @@ from torch import Tensor, nn
 from lit_hallu.artifacts.head_file import TENSOR, HeadFile, read_header
 from lit_hallu.backbone import Backbone, Head
 from lit_hallu.backbone.cache import tensor_digest
+from lit_hallu.backbone.interventions import Intervention, checked_interventions, pack, unpack
 from lit_hallu.backbone.loading import language_model
+from lit_hallu.errors import UserError
 from lit_hallu.files import digest, schema_of
+
+_INTERVENTION, _LIST = "intervention.", "intervention.list"
+
+
+def intervention_tensors(interventions: Sequence[Intervention]) -> dict[str, Tensor]:
+    """What `EditFile.write_changes` takes, for an edit that consists of these interventions."""
+    listed, tensors = pack(interventions)
+    return tensors | {_LIST: torch.tensor(list(json.dumps(listed).encode()), dtype=torch.uint8)}
 
 
 @dataclass(frozen=True)
@@ -48,7 +61,22 @@ class EditFile(HeadFile):
     @property
     def replaced(self) -> list[str]:
         """The language model's weights that the edit holds whole."""
-        return [name for name in self._names if not (name.endswith((".up", ".down")) or name.startswith(TENSOR))]
+        weights = [name for name in self._names if not name.startswith((TENSOR, _INTERVENTION))]
+        return [name for name in weights if not name.endswith((".up", ".down"))]
+
+    def interventions(self) -> list[Intervention]:
+        """Those that act whenever the edited model runs."""
+        if _LIST not in self._names:
+            return []
+        tensors = {name: self._tensor(name) for name in self._names if name.startswith(_INTERVENTION)}
+        with schema_of(self.path):
+            return list(checked_interventions(unpack(json.loads(bytes(tensors[_LIST].tolist())), tensors)))
+
+    def require_weights_only(self) -> None:
+        if _LIST in self._names:
+            raise UserError(
+                f"{self.path} holds interventions, which weights cannot stand for. Run it in lit_hallu, with head=."
+            )
 
     @property
     def changes_head(self) -> bool:

@@ -129,6 +129,8 @@ def write_checkpoint(source: Source, head: HeadFile, out: Path) -> None:
             f"model.dtype={dtype}: merging {low_rank} into half precision would round most of it away. "
             "Export it in float32, or serve the base model with the adapter."
         )
+    if isinstance(head, EditFile):
+        head.require_weights_only()
     head.require_base(source)
     source.chat  # noqa: B018 (refuses processor settings that cannot work)
     needed = sum(path.stat().st_size for path in source.weight_files) + 4 * skeleton(source).lm_head.weight.numel()

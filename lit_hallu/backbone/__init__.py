@@ -4,7 +4,9 @@ from lit_hallu.backbone.head import Head
 from lit_hallu.backbone.lr_schedule import cosine_with_warmup
 from lit_hallu.backbone.model import Backbone
 from lit_hallu.backbone.numerics import outside_inference_mode
+from lit_hallu.backbone.patching import Metric, PatchEffects, patch_effects
 from lit_hallu.backbone.pooled_states import cache_layers
+from lit_hallu.backbone.reading import activations, cache_means, map_rows
 from lit_hallu.backbone.rows import EncodedImage, Row
 from lit_hallu.backbone.trainable import Trainable
 
@@ -12,9 +14,15 @@ __all__ = [
     "Backbone",
     "EncodedImage",
     "Head",
+    "Metric",
+    "PatchEffects",
     "Row",
     "Trainable",
+    "activations",
     "cache_layers",
+    "cache_means",
     "cosine_with_warmup",
+    "map_rows",
     "outside_inference_mode",
+    "patch_effects",
 ]

@@ -20,6 +20,8 @@ from lit_hallu.backbone.engine.batched_engine import BatchedEngine
 from lit_hallu.backbone.engine.self_check import examine
 from lit_hallu.backbone.engine.transformers_engine import TransformersEngine
 from lit_hallu.backbone.head import Head
+from lit_hallu.backbone.interventions.changes import Intervention
+from lit_hallu.backbone.interventions.intervening import Intervening
 from lit_hallu.backbone.interventions.low_rank import LowRankUpdates
 from lit_hallu.backbone.loading.chat import Chat
 from lit_hallu.backbone.loading.in_memory import InMemorySource
@@ -46,6 +48,7 @@ class Edit(Protocol):
     def require_base(self, base: Source) -> None: ...
     def replace_weights(self, model: Any, as_trained: bool = False) -> None: ...
     def factors(self) -> dict[str, tuple[Tensor, Tensor]]: ...
+    def interventions(self) -> list[Intervention]: ...
     def weight(self, untouched: Tensor) -> Tensor: ...
 
 
@@ -238,7 +241,7 @@ class ModelLoader:
             layer: (up.to(layer.weight.device, self.dtype), down.to(layer.weight.device, self.dtype))
             for layer, (up, down) in factors.items()
         }
-        return engine.with_hooks(LowRankUpdates(placed))
+        return engine.with_hooks(LowRankUpdates(placed), Intervening(engine.sites, edit.interventions()))
 
     @property
     def head(self) -> Head:

@@ -15,6 +15,8 @@ from lit_hallu.backbone.engine.base import Engine
 from lit_hallu.backbone.engine.generation import Decoding, Draft
 from lit_hallu.backbone.head import Head
 from lit_hallu.backbone.images import ImageCache
+from lit_hallu.backbone.interventions.changes import Intervention
+from lit_hallu.backbone.interventions.intervening import Intervening
 from lit_hallu.backbone.loader import Edit, ModelLoader
 from lit_hallu.backbone.loading.chat import Chat
 from lit_hallu.backbone.loading.in_memory import InMemorySource
@@ -57,6 +59,7 @@ class Backbone:
         ranks: This process's place in a run. By default it runs alone, on the CPU.
         edit: A change to the language model.
         snapshot: A model in training, which runs in place of the loader's.
+        interventions: They act in every pass, after those that the edit holds.
 
     Example:
         ```python
@@ -72,12 +75,17 @@ class Backbone:
         ranks: Ranks | None = None,
         edit: Edit | None = None,
         snapshot: Snapshot | None = None,
+        interventions: Sequence[Intervention] = (),
     ) -> None:
-        self.cache, self.edit, self.snapshot = Path(cache), edit, snapshot
+        self.cache, self.edit, self.snapshot, self.interventions = Path(cache), edit, snapshot, tuple(interventions)
         model = Source(model, self.cache) if isinstance(model, ModelSettings) else model
         self.loader = ModelLoader(model, self.cache, ranks or Ranks()) if isinstance(model, Source) else model
         self.source, self.settings = self.loader.source, self.loader.source.settings
         self._edited_heads: dict[Head, Head] = {}  # by the untouched head, which a user may change
+        # Identifies how this backbone differs from the untouched model.
+        self.variant = snapshot.key if snapshot else edit.key if edit else None
+        if interventions:  # one that cannot be keyed by its content has another key on each rank
+            self.variant = self.ranks.first(lambda: digest(self.variant, [each.key for each in interventions]))
 
     @classmethod
     def of_loaded(cls, model: Any, processor: Any, cache: Path, settings: ModelSettings | None = None) -> "Backbone":
@@ -109,12 +117,6 @@ class Backbone:
         """What a reader of the results must know about how the model ran."""
         return self.loader.notes
 
-    @property
-    def variant(self) -> str | None:
-        """Identifies how this backbone differs from the untouched model."""
-        change = self.snapshot or self.edit
-        return change.key if change else None
-
     def spec(self) -> dict[str, Any] | None:
         """The options of `ModelSettings` that load this model again from anywhere. None for a user's loaded model."""
         if self.borrowed:
@@ -137,7 +139,8 @@ class Backbone:
 
     @property
     def engine(self) -> Engine:
-        return self.snapshot.engine if self.snapshot else self.loader.engine(self.edit)
+        engine = self.snapshot.engine if self.snapshot else self.loader.engine(self.edit)
+        return engine.with_hooks(Intervening(engine.sites, self.interventions)) if self.interventions else engine
 
     @property
     def head(self) -> Head:
@@ -177,7 +180,13 @@ class Backbone:
     def with_cache(self, folder: Path) -> "Backbone":
         """The same model over another cache, for timing. Its weights are loaded now, so that this is not timed."""
         self.head, self.engine  # noqa: B018
-        return Backbone(self.loader, folder, edit=self.edit, snapshot=self.snapshot)
+        return Backbone(self.loader, folder, None, self.edit, self.snapshot, self.interventions)
+
+    def with_interventions(self, interventions: Sequence[Intervention]) -> "Backbone":
+        """The model with these interventions too, under cache keys of its own."""
+        if not interventions:
+            return self
+        return Backbone(self.loader, self.cache, None, self.edit, self.snapshot, (*self.interventions, *interventions))
 
     def edited(self, edit: Edit) -> "Backbone":
         """The model with a changed language model."""
@@ -189,7 +198,7 @@ class Backbone:
                 f"{edit.path} cannot be merged into quantised or sharded weights. Export it, and name the export."
             )
         self.loader.require_merged()
-        return Backbone(self.loader, self.cache, edit=edit)
+        return Backbone(self.loader, self.cache, edit=edit, interventions=self.interventions)
 
     def trained(self, file: Any) -> Head:
         """The head that a `HeadFile` holds, which must have been trained on this model."""
@@ -204,8 +213,11 @@ class Backbone:
 
     # Its results
 
+    def images(self, engine: Engine | None = None, keep: bool = True) -> ImageCache:
+        return ImageCache(self.loader.cache(self.cache), engine or self.engine, keep)
+
     def encoded(self, picture: Picture | None) -> EncodedImage:
-        return ImageCache(self.loader.cache(self.cache), self.engine).get(picture)
+        return self.images().get(picture)
 
     def row(self, exchange: Exchange, image: EncodedImage | None = None) -> Row:
         """The exchange as tokens, with its own image or with the given one."""
@@ -222,7 +234,7 @@ class Backbone:
     ) -> None:
         """Have `work` do the exchanges whose keys `store` lacks. `sizes` are the last arguments of `BatchRunner`."""
         if missing := self.ranks.first(lambda: [key for key in exchanges if key not in self.store]):
-            images = ImageCache(self.loader.cache(self.cache), engine() if engine else self.engine, keep_images)
+            images = self.images(engine() if engine else None, keep_images)
             BatchRunner(self.loader, images, **sizes).run({key: exchanges[key] for key in missing}, work, label)
 
     def fill(

@@ -64,6 +64,10 @@ class Engine(ABC):
     def finish(self) -> None:  # noqa: B027 (only sharded weights need it)
         """Called when this rank has no more passes to make."""
 
+    def runs_alone(self, row: Row) -> bool:
+        """Whether this row must have its passes to itself."""
+        return False
+
     def with_hooks(self, *hooks: Hooks) -> Self:
         return replace(self, hooks=(*self.hooks, *hooks)) if hooks else self
 

@@ -43,7 +43,7 @@ class TransformersEngine(Engine):
         image.tensors |= {f"image/{name}": value for name, value in pixels.items()}
         return image
 
-    def _runs_alone(self, row: Row) -> bool:
+    def runs_alone(self, row: Row) -> bool:
         return self.source.has_custom_code or bool(self.image_taps(row.origin.picture))
 
     def _inputs(self, rows: Sequence[Row]) -> tuple[dict[str, Tensor], Tensor]:
@@ -76,7 +76,7 @@ class TransformersEngine(Engine):
 
     def forward(self, rows: Sequence[Row], hooks: Sequence[Hooks] = ()) -> list[Tensor]:
         results: dict[Row, Tensor] = {}
-        for group in _grouped(rows, lambda row: row if self._runs_alone(row) else (row.image, _shape(row))):
+        for group in _grouped(rows, lambda row: row if self.runs_alone(row) else (row.image, _shape(row))):
             inputs, positions = self._inputs(group)
             layout = PassLayout([[row] for row in group], positions, positions)
             with self._running(group) as states, tapped(self._taps(layout, hooks)):
@@ -94,7 +94,7 @@ class TransformersEngine(Engine):
 
     def write_replies(self, admit: Callable[[], Sequence[Draft]], decoding: Decoding) -> Iterator[Draft]:
         def shape(draft: Draft) -> Hashable:
-            return draft if self._runs_alone(draft.views[0]) else tuple(map(_shape, draft.views))
+            return draft if self.runs_alone(draft.views[0]) else tuple(map(_shape, draft.views))
 
         hooks = decoding.hooks()
         while drafts := admit():

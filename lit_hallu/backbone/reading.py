@@ -1,0 +1,84 @@
+"""The states at any sites: in full for a few prompts, or as cached means for many."""
+
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from torch import Tensor
+
+from lit_hallu.backbone.batching import Admit
+from lit_hallu.backbone.engine.base import Engine
+from lit_hallu.backbone.interventions.capture import Capture, VisionCapture
+from lit_hallu.backbone.interventions.site import Site
+from lit_hallu.backbone.model import Backbone, Entry
+from lit_hallu.backbone.rows import Row
+from lit_hallu.content import content_key
+from lit_hallu.errors import UserError
+from lit_hallu.messages import Exchange
+
+T = TypeVar("T")
+
+
+def map_rows(
+    backbone: Backbone,
+    exchanges: Sequence[Exchange],
+    compute: Callable[[Engine, list[Row]], Sequence[T]],
+    label: str,
+    **options: Any,
+) -> list[T]:
+    """As `Backbone.fill`, for results that are not worth the disk. Every rank gets all of them."""
+    results: dict[str, T] = {}
+
+    def work(engine: Engine, admit: Admit) -> Iterator[str]:
+        while rows := admit():
+            results.update(zip(rows, compute(engine, list(rows.values())), strict=True))
+            yield from rows
+
+    backbone.refresh()
+    call = backbone.ranks.first(lambda: uuid.uuid4().hex)  # so that no key is in the cache
+    keys = [f"{call}-{number}" for number in range(len(exchanges))]
+    backbone.run(dict(zip(keys, exchanges, strict=True)), work, label, **options)
+    gathered = {key: value for part in backbone.ranks.gather(results) for key, value in part.items()}
+    return [gathered[key] for key in keys]
+
+
+class _Reader:
+    """Reads sites of both the vision tower and the language model, for each batch of a run."""
+
+    def __init__(self, backbone: Backbone, sites: Sequence[Site], mean: bool) -> None:
+        self.backbone, self.sites, self.mean = backbone, list(dict.fromkeys(sites)), mean
+
+    def engine(self) -> Engine:
+        engine = self.backbone.engine
+        self.tower = VisionCapture(engine.sites, [site for site in self.sites if site.part == "vision"], self.mean)
+        return engine.with_hooks(self.tower)
+
+    def __call__(self, engine: Engine, rows: list[Row]) -> list[dict[Site, Tensor]]:
+        sites = [site for site in self.sites if site.part != "vision"]
+        capture = Capture(engine.sites, rows, sites, self.mean)
+        engine.answer_states(rows, [capture] if sites else [])
+        by_site = {site: capture.result(site) for site in sites}
+        for site in self.tower.sites:
+            if not all(pictures := [row.origin.picture for row in rows]):
+                raise UserError(f"A prompt without an image has no states at {site}.")
+            by_site[site] = [self.tower.results[picture.key][site] for picture in pictures if picture]
+        return [{site: by_site[site][at] for site in self.sites} for at in range(len(rows))]
+
+
+def activations(backbone: Backbone, exchanges: Sequence[Exchange], sites: Sequence[Site]) -> list[dict[Site, Tensor]]:
+    """For each exchange and site, the states (tokens, width) on the CPU. An answer's last token is not read."""
+    reader = _Reader(backbone, sites, mean=False)
+    return map_rows(backbone, exchanges, reader, "Reading states", engine=reader.engine)
+
+
+def cache_means(backbone: Backbone, exchanges: Sequence[Exchange], sites: Sequence[Site]) -> list[str]:
+    """The keys under which `backbone.store` holds, for each exchange, the mean state of each site as `str(site)`."""
+    reader, wanted = _Reader(backbone, sites, mean=True), content_key(list(sites))
+
+    def entries(engine: Engine, rows: list[Row]) -> list[Entry]:
+        return [{str(site): mean.clone() for site, mean in means.items()} for means in reader(engine, rows)]
+
+    backbone.refresh()
+    keys = [backbone.key("means", wanted, exchange.prompt.key, exchange.answer) for exchange in exchanges]
+    backbone.fill(dict(zip(keys, exchanges, strict=True)), entries, "Reading states", engine=reader.engine)
+    return keys
