@@ -73,6 +73,7 @@ class Completion:
     completion_tokens: int | None = None
     token_ids: list[int] | None = None
     prompt_token_ids: list[int] | None = None
+    first_tokens: dict[str, float] | None = None  # the log-probabilities of the likeliest first tokens, if asked for
 
     @classmethod
     def read(cls, body: Any, sent: dict[str, Any]) -> "Completion | None":
@@ -87,6 +88,8 @@ class Completion:
                 kinds = {part["type"] for part in content}
                 content = "".join(part["text"] for part in content if part["type"] == "text")
             thinking = message.get("reasoning_content") or message.get("reasoning") or kinds & {"thinking", "reasoning"}
+            tokens = (choice.get("logprobs") or {}).get("content") or [{}]
+            likeliest = {each["token"]: float(each["logprob"]) for each in tokens[0].get("top_logprobs") or ()}
             return cls(
                 content=None if content is None else content.encode(errors="replace").decode(),
                 truncated=finish == "length",
@@ -98,8 +101,9 @@ class Completion:
                 completion_tokens=usage.get("completion_tokens"),
                 token_ids=choice.get("token_ids") or choice.get("response_token_ids"),  # vLLM, SGLang
                 prompt_token_ids=body.get("prompt_token_ids") or choice.get("prompt_token_ids"),  # vLLM, SGLang
+                first_tokens=likeliest or None,
             )
-        except (AttributeError, LookupError, TypeError):
+        except (AttributeError, LookupError, TypeError, ValueError):
             return None
 
     @property

@@ -19,6 +19,7 @@ R = TypeVar("R")
 
 OPENAI_URL = "https://api.openai.com/v1"
 _OPENAI_FIELDS = {"max_tokens", "temperature", "top_p", "seed", "frequency_penalty", "presence_penalty"}
+_OPENAI_FIELDS |= {"logprobs", "top_logprobs"}
 _UNSUPPORTED = re.compile(
     r"unsupported|not support|unexpected|unrecogni[sz]ed|unknown|disabled|not (permitted|allowed)|\bonly\b"
 )

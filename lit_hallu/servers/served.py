@@ -22,6 +22,7 @@ class ServedModel:
 
     Replies are kept in `folder`, so that a stopped run resumes. They never enter the cache: nothing says that a
     server keeps the same weights under a name. `processor` is as in `ModelSettings`, and goes with each request.
+    With `top_logprobs`, a reply's `details` have that many `first_tokens`, if the server gives them.
 
         model = ServedModel("OpenGVLab/InternVL2-8B", "http://localhost:8000/v1", Path("run/replies"))
         (reply,) = model.generate([Prompt(Picture(Path("dog.jpg")), "Is there a dog?")], max_new_tokens=16)
@@ -36,11 +37,13 @@ class ServedModel:
         timeout: float = 600,
         retries: int = 5,
         processor: dict[str, Any] | None = None,
+        top_logprobs: int = 0,
     ) -> None:
         if not name:
             raise UserError("Set model.name to the name under which the server offers the model.")
         self.endpoint, self.folder = Endpoint(name, url, concurrency, timeout, retries), Path(folder)
         self.settings = ModelSettings(name, processor=processor or {})
+        self._logprobs = {"logprobs": True, "top_logprobs": top_logprobs} if top_logprobs else {}
         self.endpoint.require_key()
 
     def describe(self) -> dict[str, Any]:
@@ -67,7 +70,7 @@ class ServedModel:
         return notes
 
     def _ask(self, prompt: Prompt, limit: int) -> Completion:
-        fields = plain_decoding() | NO_THINKING | image_fields(self.settings.image_arguments)
+        fields = plain_decoding() | NO_THINKING | image_fields(self.settings.image_arguments) | self._logprobs
         completion = self.endpoint.ask(messages_of(prompt, self.settings.system_prompt), max_tokens=limit, **fields)
         if completion is None:
             raise self.endpoint.failure(self.endpoint.last_fault)
@@ -111,4 +114,5 @@ def _reply(completion: Completion, opens_thinking: bool) -> Reply:
         cause = "refusal"
     if cause:
         return Reply("", completion.truncated, details={"no_answer": cause})
-    return Reply(completion.answer, completion.truncated)
+    details = {"first_tokens": completion.first_tokens} if completion.first_tokens else {}
+    return Reply(completion.answer, completion.truncated, details=details)
