@@ -42,7 +42,8 @@ class RunList(list[ListedRun]):
 
 def _main_figures(results: Path) -> dict[str, float]:
     content = read_json(results)
-    glossary, figures = Glossary(content), {}
+    glossary = Glossary(content)
+    figures: dict[str, float | None] = {}
     for keys in by_group(content["metrics"]).values():
         figures |= {key: content["metrics"][key]["value"] for key in glossary.main(keys)}
     return {key: value for key, value in figures.items() if value is not None}

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from lit_hallu.benchmarks.answers.files import join, read_answers
 from lit_hallu.benchmarks.base import Benchmark
-from lit_hallu.benchmarks.judges.judge import resumable_judging
+from lit_hallu.benchmarks.judges.resuming import resumable_judging
 from lit_hallu.commands.config import build
 from lit_hallu.commands.config.settings import Settings
 from lit_hallu.commands.runs import run_folder

@@ -186,9 +186,10 @@ def test_object_halbenchs_denominators(tmp_path):
     assert "images 3 have no caption" in str(results)
 
 
-def test_no_model_library_is_imported(pope, tmp_path):
-    write_lines(tmp_path / "answers.jsonl", [{"question_id": n, "text": "Yes"} for n in range(1, 5)])
-    line = [sys.executable, "-X", "importtime", "-m", "lit_hallu.score", *pope]
+def test_no_model_library_is_imported_for_scores_that_need_no_torchmetrics(tmp_path):
+    (tmp_path / "existence.txt").write_text("1.jpg\tA dog?\tYes\tYes\n1.jpg\tA cat?\tNo\tYes")
+    line = [sys.executable, "-X", "importtime", "-m", "lit_hallu.score", "benchmark=mme", "answers=existence.txt"]
+    line.append("cache=cache")
     imported = {
         row.rpartition("|")[2].strip()
         for row in subprocess.run(line, capture_output=True, text=True, check=True).stderr.split("\n")
