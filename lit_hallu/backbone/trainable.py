@@ -1,6 +1,7 @@
 """The model with a language side that learns, in whole or through LoRA. The vision side stays frozen."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,9 +14,23 @@ from lit_hallu.backbone.head import Head
 from lit_hallu.backbone.loading.identity import HEAD
 from lit_hallu.backbone.loading.source import public_name
 from lit_hallu.backbone.model import Backbone, Snapshot
+from lit_hallu.backbone.rows import Row
 from lit_hallu.errors import writing
 from lit_hallu.files import digest, write_bytes
 from lit_hallu.messages import Exchange
+
+_MOST_PADDING = 0.15  # of a pass's length. A shorter row would cost more to pad than a pass of its own does
+
+
+def _by_length(rows: Sequence[Row]) -> list[list[Row]]:
+    """Groups of rows that are nearly equally long."""
+    lengths = {row: len(row.image.ids) + len(row.text) for row in rows}
+    groups: list[list[Row]] = []
+    for row in sorted(rows, key=lengths.__getitem__, reverse=True):
+        if not groups or lengths[row] < (1 - _MOST_PADDING) * lengths[groups[-1][0]]:
+            groups.append([])
+        groups[-1].append(row)
+    return groups
 
 
 class Trainable:
@@ -54,15 +69,30 @@ class Trainable:
         for value in self.weights.values():
             value.data = value.data.float()
         self.weights |= {} if self.lora else {HEAD: self.head.weight}
+        self._ready: dict[Exchange, Tensor] = {}  # see `batched`
 
     def _backbone(self, head: Head, key: str) -> Backbone:
         return Backbone(self.backbone.loader, self.backbone.cache, snapshot=Snapshot(self.engine, head, key))
 
     def logits(self, exchanges: Sequence[Exchange]) -> list[Tensor]:
-        """For each exchange (answer tokens, vocabulary)."""
+        """For each exchange (answer tokens, vocabulary). Exchanges of similar length share one padded pass."""
+        if all(each in self._ready for each in exchanges):
+            return [self._ready[each] for each in exchanges]
         rows = list(map(self._backbone(self.head, "in training").row, exchanges))
-        states = [row.predicting(own) for row, own in zip(rows, self.engine.forward(rows), strict=True)]
+        by_row: dict[Row, Tensor] = {}
+        for group in _by_length(rows):
+            by_row.update(zip(group, self.engine.forward(group), strict=True))
+        states = [row.predicting(by_row[row]) for row in rows]
         return list(self.head(torch.cat(states)).split([len(each) for each in states]))
+
+    @contextmanager
+    def batched(self, exchanges: Sequence[Exchange]) -> Iterator[None]:
+        """Run these exchanges together. Within the block, `logits` returns their results without another pass."""
+        self._ready = dict(zip(exchanges, self.logits(exchanges), strict=True))
+        try:
+            yield
+        finally:
+            self._ready = {}
 
     def changes(self) -> dict[str, Tensor]:
         """As an `EditFile` holds them."""

@@ -228,9 +228,6 @@ class Benchmark(Component):
     def run(self, model: Generator, head: "Head | None" = None) -> Outcome:
         return self.score(self.answers(self.ask(self.items, model, head)))
 
-    def metric(self) -> None:
-        """Nothing: `score` updates the torchmetrics classes itself."""
-
     def controls(self, backbone: "Backbone", data: Dataset) -> tuple[Outcomes, dict[str, Any], list[str]]:
         """What a trained model must beat besides the untouched one: outcomes by name, their provenance, and notes."""
         return {}, {}, []

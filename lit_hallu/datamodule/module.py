@@ -52,7 +52,8 @@ class HalluDataModule(LightningDataModule):
     ) -> None:
         super().__init__()
         self.vlm, self.mix, self._optional = vlm, mix, False
-        self._dataset = Dataset(root, **{"cache": vlm.cache} | options)
+        options.setdefault("cache", vlm.cache)
+        self._dataset = Dataset(root, **options)
         names = [benchmarks] if isinstance(benchmarks, str) else benchmarks
         self._benchmarks = None if names is None else [make("benchmark", each, Benchmark) for each in names]
         self._bound: set[VLM] = set()  # the models that ran alone before a Trainer with several ranks took them

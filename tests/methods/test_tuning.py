@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 
 from lit_hallu import VLM, HalluDataModule
 from lit_hallu.backbone import Trainable
+from lit_hallu.backbone.engine.batched_engine import BatchedEngine
 from lit_hallu.errors import UserError
 from lit_hallu.messages import Exchange, Prompt
 from lit_hallu.methods.baselines.finetune import Lora
@@ -49,6 +50,7 @@ def vlm(tiny, tmp_path_factory):
 def test_a_padded_pass_gives_each_exchanges_own_logits_and_gradients(family, backbone_of, pictures):
     model = Trainable(backbone_of(family), 2, 2.0, 0)
     exchanges = [Exchange(Prompt(each, "Say."), tuple(range(30, 50 + at))) for at, each in enumerate(pictures[:3])]
+    exchanges.append(Exchange(Prompt(pictures[0], "Say."), (30,)))  # too short to share a pass
     sides = [torch.cat(model.logits(exchanges)), torch.cat([model.logits([each])[0] for each in exchanges])]
     torch.testing.assert_close(*sides, atol=1e-4, rtol=0)
     weights = list(model.weights.values())
@@ -57,11 +59,14 @@ def test_a_padded_pass_gives_each_exchanges_own_logits_and_gradients(family, bac
 
 
 def test_micro_batches_change_the_passes_and_neither_the_weights_nor_the_loss(vlm, coco, monkeypatch):
-    backward_passes, runs = [], []
+    backward_passes, runs, rows, forward = [], [], [], BatchedEngine.forward
+    monkeypatch.setattr(BatchedEngine, "forward", lambda self, own: rows.append(len(own)) or forward(self, own))
     monkeypatch.setattr(Lora, "on_after_backward", lambda self: backward_passes.append(self.micro_batch_size))
     for size in (1, 3, 4):
+        rows.clear()
         runs.append(train("lora", vlm, coco, size, accumulate_grad_batches=2))
     assert [backward_passes.count(size) for size in (1, 3, 4)] == [9, 5, 3]
+    assert len(rows) < sum(rows) == 9 + 3  # each answer runs once, and some share a pass
     for module, trainer in runs:
         assert (trainer.global_step, trainer.accumulate_grad_batches) == (2, 2)
         assert trainer.optimizers[0].param_groups[0]["lr"] == 0  # the schedule ends with the last step

@@ -1,7 +1,6 @@
 """Fine-tuning through the language model. A method gives the examples and their loss."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -32,24 +31,6 @@ _PASS_TOKENS = 1024  # about one example of a 7B model, whose activations then t
 def log_probs(logits: Tensor, tokens: Sequence[int] | Tensor) -> Tensor:
     """ln p of each token."""
     return -nn.functional.cross_entropy(logits, torch.as_tensor(tokens, device=logits.device), reduction="none")
-
-
-class _Batched(Trainable):
-    _ready: dict[Exchange, Tensor] | None = None
-
-    @contextmanager
-    def padded_pass(self, exchanges: Sequence[Exchange]) -> Iterator[None]:
-        """Run these exchanges together. Within the block, `logits` returns their results without another pass."""
-        self._ready = dict(zip(exchanges, self.logits(exchanges), strict=True)) if exchanges else None
-        try:
-            yield
-        finally:
-            self._ready = None
-
-    def logits(self, exchanges: Sequence[Exchange]) -> list[Tensor]:
-        if self._ready and all(each in self._ready for each in exchanges):
-            return [self._ready[each] for each in exchanges]
-        return super().logits(exchanges)
 
 
 class Tuning(GradientDescent, Editing, Generic[Example]):
@@ -85,7 +66,7 @@ class Tuning(GradientDescent, Editing, Generic[Example]):
         self.lr, self.warmup, self.batch_size, self.rank, self.scale = lr, warmup, batch_size, rank, scale
         self.micro_batch_size = micro_batch_size
         self.trained = nn.ParameterList()  # the trained weights alone, so a checkpoint holds nothing frozen
-        self._model: _Batched | None = None
+        self._model: Trainable | None = None
         self._micro_batching = MicroBatching()
 
     def examples(self, data: Dataset) -> tuple[Sequence[Example], Iterable[Picture | None]]:
@@ -93,7 +74,7 @@ class Tuning(GradientDescent, Editing, Generic[Example]):
         raise NotImplementedError
 
     def exchanges(self, example: Example) -> list[Exchange]:
-        """The prompts and answers whose logits `loss` asks for. Those of a micro-batch share one padded pass."""
+        """The prompts and answers whose logits `loss` asks for. Those of a micro-batch run together."""
         return []
 
     def loss(self, model: Trainable, example: Example, batch: Sequence[Example]) -> Tensor:
@@ -138,7 +119,7 @@ class Tuning(GradientDescent, Editing, Generic[Example]):
         return pictures
 
     @property
-    def model(self) -> _Batched:
+    def model(self) -> Trainable:
         self.build()
         assert self._model
         return self._model
@@ -146,7 +127,7 @@ class Tuning(GradientDescent, Editing, Generic[Example]):
     def build(self) -> None:
         if self._model is None:
             with torch.inference_mode(False):
-                self._model = _Batched(self.backbone, self.rank, self.scale, self.seed)
+                self._model = Trainable(self.backbone, self.rank, self.scale, self.seed)
             self.trained.extend(self._model.weights.values())
             self.history.details["trained_numbers"] = sum(each.numel() for each in self.trained)
 
@@ -158,7 +139,7 @@ class Tuning(GradientDescent, Editing, Generic[Example]):
 
     def training_step(self, micro_batch: MicroBatch[Example], index: int) -> Tensor:
         exchanges = [each for example in micro_batch.examples for each in self.exchanges(example)]
-        with self.full_precision(), self.model.padded_pass(exchanges):
+        with self.full_precision(), self.model.batched(exchanges):
             terms = [self.loss(self.model, example, micro_batch.batch) for example in micro_batch.examples]
         if self.trainer.world_size > 1:  # DDP waits for a gradient of every weight, also from a rank without examples
             terms += [0 * weight.sum() for weight in self.trained]
