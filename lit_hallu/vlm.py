@@ -14,8 +14,9 @@ from lit_hallu.artifacts import EditFile, intervention_tensors, open_trained
 from lit_hallu.backbone import Backbone, Head, Metric, activations, patch_effects
 from lit_hallu.backbone.interventions import Intervention, Site, checked_interventions
 from lit_hallu.backbone.loading import ModelSettings
-from lit_hallu.checking.checker import Claim, check_texts
+from lit_hallu.checking.texts import check_texts
 from lit_hallu.checking.verifiers import Verifier
+from lit_hallu.claims import Claim, repair
 from lit_hallu.components import TokenLimit, checked, make, parameters
 from lit_hallu.data import pictures
 from lit_hallu.data.dataset import Dataset
@@ -303,13 +304,42 @@ class VLM:
         EditFile.of(self.backbone, Path(path).expanduser(), 0, []).write_changes(tensors)
 
     def check(
-        self, image: AnImage | Images, text: str | Sequence[str], verifier: str | Verifier | None = None
+        self,
+        image: AnImage | Images,
+        text: str | Sequence[str],
+        verifier: str | Verifier | None = None,
+        kinds: Sequence[str] | None = None,
+        question: str | Sequence[str | None] | None = None,
     ) -> list[Claim] | list[list[Claim]]:
-        """The objects that any system's text claims, each with `word`, `start`, `end`, `confidence`, `invented`."""
+        """The claims that any system's text makes, each with its span, its statement and a confidence.
+
+        Args:
+            image: the photo, or a list of them.
+            text: what was written about it, or a list of texts.
+            verifier: a shipped verifier's name, an import path, or a `Verifier`. The default is the checker.
+            kinds: the kinds of claim to check, such as `["object"]`. The default is all that the verifier can.
+            question: the question that the text answers, or one for each text.
+        """
         pairs = _paired(self._pictures(image), text)
-        chosen = make("verifier", verifier, Verifier) if verifier else None
-        claims = check_texts(self.backbone, [picture for picture, _ in pairs], [each for _, each in pairs], chosen)
+        photos, texts = [picture for picture, _ in pairs], [each for _, each in pairs]
+        questions = [question] * len(texts) if isinstance(question, str) else question
+        chosen = make("verifier", verifier or "checker", Verifier).bind(self.backbone).calibrated_on(photos)
+        claims = check_texts(self.backbone, photos, texts, chosen, kinds=kinds, questions=questions)
         return claims[0] if _is_single(image, text) else claims
+
+    def repair(self, image: AnImage | Images, text: str | Sequence[str], **options: Any) -> str | list[str]:
+        """The text without the claims that `check` doubts.
+
+        Args:
+            image: the photo, or a list of them.
+            text: what was written about it, or a list of texts.
+            options: those of `check`: `verifier`, `kinds` and `question`.
+        """
+        images = image if isinstance(image, list | tuple) else [image]
+        checked_claims: Any = self.check(images, text, **options)
+        texts = [text] * len(checked_claims) if isinstance(text, str) else text
+        repaired = [repair(each, claims) for each, claims in zip(texts, checked_claims, strict=True)]
+        return repaired[0] if _is_single(image, text) else repaired
 
 
 def _checked_sites(sites: Any) -> list[Site]:

@@ -1,8 +1,8 @@
-"""The checker, which combines several signals, and the claims that it makes of any text."""
+"""The checker, which combines several signals."""
 
 import copy
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Self
 
 import torch
@@ -13,21 +13,10 @@ from lit_hallu.backbone import Backbone
 from lit_hallu.backbone.helpers import BoxScorer, Helper, Matcher
 from lit_hallu.backbone.loading import ModelSettings
 from lit_hallu.checking import signals
-from lit_hallu.checking.extraction import OTHER_LANGUAGES, Extractor
-from lit_hallu.checking.fits import Fit, ModelId, find_fits
+from lit_hallu.checking.fits import Fit, ModelId
 from lit_hallu.checking.regressions import Fitted
 from lit_hallu.checking.signals import INSTRUCTION, Query
-from lit_hallu.checking.verifiers import Verifier
-from lit_hallu.checking.wording import is_there
-from lit_hallu.components import make
-from lit_hallu.data.pictures import Picture
 from lit_hallu.errors import UserError
-from lit_hallu.messages import Prompt, Reply
-from lit_hallu.objects.english.language import refuse_unread
-from lit_hallu.objects.lexicon import Mention
-from lit_hallu.objects.replies import answer_in_place
-
-DESCRIBE = "Please describe this image in detail."
 
 
 @dataclass(eq=False, kw_only=True)
@@ -78,7 +67,7 @@ class Checker(Fitted):
 
     def choose_fit(self) -> Fit:
         """With `context`, a fit that reads the text, if there is one."""
-        fits = find_fits(self.name, self.models(), self.fit)
+        fits = self.stored_fits()
         allowed = [fit for fit in fits if self.context is not False or not signals.CONTEXT & fit.weights.keys()]
         if self.fit and not allowed:
             raise UserError(f"verify.fit={self.fit} holds a checker that needs verify.context=true.")
@@ -89,6 +78,12 @@ class Checker(Fitted):
             return self
         twin = copy.copy(self)
         twin.context = False
+        vars(twin).pop("fitted", None)
+        return twin
+
+    def for_details(self) -> Self:
+        twin = copy.copy(self)
+        twin._claims = "details"
         vars(twin).pop("fitted", None)
         return twin
 
@@ -109,10 +104,10 @@ class Checker(Fitted):
         values: dict[str, Tensor] = {}
         for role, model in self._asked.items():
             if names and f"{role}_instructed" in names:
-                questions = signals.asking(model, queries, lambda query: is_there(query.written) + INSTRUCTION)
+                questions = signals.asking(model, queries, lambda query: query.question + INSTRUCTION)
                 values[f"{role}_instructed"] = signals.margins(model, questions)
                 continue
-            questions = signals.asking(model, queries, lambda query: is_there(query.written))
+            questions = signals.asking(model, queries, lambda query: query.question)
             values[f"{role}_state"] = signals.answer_states(model, questions)
             values[f"{role}_margin"] = signals.margin_of(model, values[f"{role}_state"])
         if self.context is not False and (names is None or signals.CONTEXT & set(names)):
@@ -125,60 +120,3 @@ class Checker(Fitted):
     def notes(self) -> list[str]:
         idle = [f"verify.{role}" for role in self._helpers if role not in self.fitted.weights]
         return super().notes() + [f"Until the checker is fitted, it does not use {' or '.join(idle)}."] * bool(idle)
-
-
-@dataclass(frozen=True)
-class Claim:
-    """An object that a text claims. `word` is `text[start:end]`, where the text first names it.
-
-    `confidence` rises with the evidence that it is in the image, and it is `invented` if that is at or below the
-    verifier's threshold. `mentions` has the span of every mention.
-    """
-
-    word: str
-    start: int
-    end: int
-    confidence: float
-    invented: bool
-    mentions: tuple[tuple[int, int], ...] = field(default=(), repr=False)
-
-
-def query_of(picture: Picture, text: str, mention: Mention) -> Query:
-    """Of a text that any system may have written, to any prompt. The model reads it as its own description."""
-    return Query(Prompt(picture, DESCRIBE), Reply(text, None), mention)
-
-
-def check_texts(
-    backbone: Backbone,
-    pictures: Sequence[Picture],
-    texts: Sequence[str],
-    verifier: Verifier | str | None = None,
-    extractor: Extractor | None = None,
-    skip_unread: bool = False,
-) -> list[list[Claim]]:
-    """For each text about a picture, a claim for each distinct object, in the text's order. Thinking claims nothing.
-
-    A text in a language that the extractor cannot read is refused, or with `skip_unread` gets no claims.
-
-    for claim in check_texts(vlm.backbone, [Picture(path)], ["A dog on a bench."])[0]:
-        print(claim.word, claim.confidence, claim.invented)
-    """
-    if len(pictures) != len(texts):
-        raise UserError(f"Each text needs its image, and there are {len(texts)} texts for {len(pictures)} images.")
-    extractor = (extractor or Extractor(mode="open")).bind(backbone)
-    languages = extractor.unknown_languages(texts)
-    if not skip_unread:
-        refuse_unread(languages, [repr(text[:20]) for text in texts], OTHER_LANGUAGES, share=0)
-    bound = make("verifier", verifier or Checker, Verifier).bind(backbone).for_any_text()
-    objects: dict[tuple[int, str], list[Mention]] = {}
-    answers = ["" if language else answer_in_place(text) for text, language in zip(texts, languages, strict=True)]
-    for index, extraction in enumerate(extractor(answers)):
-        for mention in extraction.mentions:
-            objects.setdefault((index, mention.word), []).append(mention)
-    queries = [query_of(pictures[index], texts[index], mentions[0]) for (index, _), mentions in objects.items()]
-    claims: list[list[Claim]] = [[] for _ in texts]
-    for ((index, _), mentions), confidence in zip(objects.items(), bound(queries), strict=True):
-        spans = tuple((mention.start, mention.end) for mention in mentions)
-        start, end = spans[0]
-        claims[index].append(Claim(texts[index][start:end], start, end, confidence, confidence <= bound.cutoff, spans))
-    return claims

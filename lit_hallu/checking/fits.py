@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_serializer
@@ -68,6 +68,7 @@ class Fit(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     verifier: str
+    claims: Literal["objects", "details"] = "objects"
     models: dict[str, ModelId] = {}  # by role: "model", and any helpers
     fitted_on: str = ""
     photos: str = ""  # the start of the key of each, to tell when the fit is measured on its own photos

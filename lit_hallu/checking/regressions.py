@@ -26,6 +26,8 @@ class Fitted(Verifier):
 
     fit: str | Path | None = None
 
+    _claims = "objects"
+
     def signals(self, queries: Sequence[Query], names: Collection[str] | None = None) -> dict[str, Tensor]:
         """By name, a number (queries,) or a state (queries, width). `names` says which are needed; None is all."""
         raise NotImplementedError
@@ -45,8 +47,13 @@ class Fitted(Verifier):
     def setup(self) -> None:
         vars(self).pop("fitted", None)
 
+    def stored_fits(self) -> list[Fit]:
+        """Those of the file `fit`. For claims that it does not cover, the shipped ones serve."""
+        fits = [fit for fit in find_fits(self.name, self.models(), self.fit) if fit.claims == self._claims]
+        return fits or [fit for fit in find_fits(self.name, self.models()) if fit.claims == self._claims]
+
     def choose_fit(self) -> Fit:
-        return next(iter(find_fits(self.name, self.models(), self.fit)), None) or self.unfitted()
+        return next(iter(self.stored_fits()), None) or self.unfitted()
 
     @cached_property
     def fitted(self) -> Fit:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from lit_hallu.backbone import Backbone
+from lit_hallu.claims import Claim, is_there
 from lit_hallu.data.pictures import Picture
 from lit_hallu.errors import UserError
 from lit_hallu.messages import Exchange, Prompt, Reply
@@ -18,6 +19,7 @@ from lit_hallu.objects.lexicon import Mention
 from lit_hallu.objects.spans import tokens_in
 from lit_hallu.progress import progress
 
+DESCRIBE = "Please describe this image in detail."
 INSTRUCTION = " Answer yes or no."
 NAME_ONE = "Name an object in the image."
 CONTEXT = {"word_state", "word_odds", "position"}
@@ -26,16 +28,33 @@ _LABEL = "Verifying"
 
 @dataclass(frozen=True)
 class Query:
-    """An object to verify: a word where it first occurs in a reply. Another system's reply has no tokens."""
+    """What a verifier is asked about: the object that `mention` names in a reply, or else the `claim` made there.
+
+    Another system's reply has no tokens.
+    """
 
     prompt: Prompt
     reply: Reply
     mention: Mention
+    claim: Claim | None = None
 
     @property
     def written(self) -> str:
         """The word as the reply has it, in lower case."""
         return " ".join(self.reply.text[self.mention.start : self.mention.end].lower().split())
+
+    @property
+    def question(self) -> str:
+        """The yes/no question that tests it."""
+        return self.claim.question if self.claim else is_there(self.written)
+
+
+def query_of(picture: Picture, text: str, mention: Mention | None, claim: Claim | None = None) -> Query:
+    """For a text that any system may have written, to any prompt. The model reads it as its own description."""
+    if mention is None:
+        assert claim
+        mention = Mention(claim.start, claim.end, claim.word.lower(), claim.word.lower())
+    return Query(Prompt(picture, DESCRIBE), Reply(text, None), mention, claim)
 
 
 def log_probability(logits: Tensor, tokens: Tensor) -> Tensor:

@@ -54,6 +54,18 @@ class Verifier(Bindable):
         """The verifier to use on text that the model may not have written."""
         return self
 
+    def for_details(self) -> "Verifier | None":
+        """The verifier for the other kinds of claim, whose queries have a `claim`. None if it checks objects alone."""
+        return None
+
+    def calibrated_on(self, pictures: Sequence[Picture]) -> Self:
+        """The verifier to use on these photos. One that has no weights for its model may fit some on them."""
+        return self
+
+    def risk(self, confidence: float) -> float:
+        """What a claim of that confidence adds to an estimated rate of false claims."""
+        return 1 - confidence if self.is_probability else float(confidence <= self.cutoff)
+
     @property
     def reads_captions(self) -> bool:
         """Whether it reads a reply's states, which whoever writes the reply should then keep."""

@@ -4,8 +4,8 @@ from lit_hallu.backbone import Backbone
 from lit_hallu.benchmarks.answers.captions import read_captioned
 from lit_hallu.benchmarks.captions.invented import invented_outcome
 from lit_hallu.benchmarks.captions.labelled import agreement, read_labelled
-from lit_hallu.checking.checker import check_texts
 from lit_hallu.checking.extraction import OTHER_LANGUAGES
+from lit_hallu.checking.texts import check_texts
 from lit_hallu.commands.config import build
 from lit_hallu.commands.config.settings import Settings
 from lit_hallu.commands.runs import run_folder

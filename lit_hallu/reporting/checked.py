@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
-from lit_hallu.checking.checker import Claim
+from lit_hallu.claims import Claim
 from lit_hallu.data.pictures import Picture
 from lit_hallu.files import read_json, write_records
 from lit_hallu.reporting.examples import thumbnail

@@ -16,8 +16,10 @@ from lit_hallu.caption import caption
 from lit_hallu.check import check
 from lit_hallu.checking import fits, signals
 from lit_hallu.checking.calibration import Examples, calibrate_verifier, fit_weights, threshold_keeping
-from lit_hallu.checking.checker import Checker, check_texts, query_of
+from lit_hallu.checking.checker import Checker
 from lit_hallu.checking.regressions import Combined, Probe
+from lit_hallu.checking.signals import query_of
+from lit_hallu.checking.texts import check_texts
 from lit_hallu.checking.verifiers import Lpfv, Query, Verifier
 from lit_hallu.commands.config import build
 from lit_hallu.commands.config.settings import Settings

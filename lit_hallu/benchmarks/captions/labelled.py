@@ -11,9 +11,10 @@ from lit_hallu.benchmarks.answers.captions import Captioned, find_pictures
 from lit_hallu.benchmarks.base import Outcome
 from lit_hallu.benchmarks.captions.verification import aurocs
 from lit_hallu.checking.calibration import Examples, require_both
-from lit_hallu.checking.checker import Claim, query_of
 from lit_hallu.checking.regressions import Fitted
+from lit_hallu.checking.signals import query_of
 from lit_hallu.checking.verifiers import Verifier
+from lit_hallu.claims import Claim
 from lit_hallu.data.labels import SHEET_STEM, CaptionLabels, credit, read_labels, sheet_stem
 from lit_hallu.data.pictures import find_images
 from lit_hallu.errors import UserError, some
@@ -122,6 +123,7 @@ def _share(images: Sequence[object], parts: dict[str, tuple[Tensor, Tensor]]) ->
 
 def agreement(labelled: Labelled, verifier: Verifier, claims: Sequence[Sequence[Claim]]) -> Outcome:
     """How well a bound verifier rates the labelled words, and how `claims`, for each caption, cover them."""
+    claims = [[claim for claim in own if claim.names_object] for own in claims]
     queries, images, words = labelled.examples.queries, labelled.examples.images, Lexicon.read(BUILTIN)
     confidence, present = torch.tensor(verifier(queries), dtype=torch.float64), torch.tensor(labelled.examples.present)
     doubted, listed = confidence <= verifier.cutoff, torch.tensor([bool(words.mentions(q.written)) for q in queries])

@@ -8,8 +8,8 @@ from typing import Any
 from lit_hallu.backbone import Backbone
 from lit_hallu.benchmarks.base import Outcome
 from lit_hallu.benchmarks.captions.invented import invented_outcome
-from lit_hallu.checking.checker import check_texts
 from lit_hallu.checking.extraction import Extractor
+from lit_hallu.checking.texts import check_texts
 from lit_hallu.checking.verifiers import Verifier
 from lit_hallu.commands.config import build
 from lit_hallu.commands.config.settings import Settings
@@ -32,7 +32,7 @@ def _checked(answers: Sequence[dict[str, Any]], backbone: Backbone, verifier: Ve
     """Measured by the photos' ids, so that its draws are paired wherever CHAIR's are."""
     pictures = [Picture(Path(answer["image_file"])) for answer in answers]
     texts, ids = [answer["answer"] for answer in answers], [answer["image_id"] for answer in answers]
-    claims = check_texts(backbone, pictures, texts, verifier, skip_unread=True)
+    claims = check_texts(backbone, pictures, texts, verifier, skip_unread=True, kinds=["object"])
     outcome = invented_outcome(pictures, claims, verifier, Extractor(mode="open").unknown_languages(texts))
     return replace(outcome, measurements=[replace(each, images=ids) for each in outcome.measurements])
 

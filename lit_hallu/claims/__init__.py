@@ -1,0 +1,18 @@
+"""Text as a list of claims: finding them, and taking the false ones out. Nothing here runs a model."""
+
+from lit_hallu.claims.claim import DETAILS, KINDS, Claim, checked_kinds, false_rate, text_confidence
+from lit_hallu.claims.finding import find_claims
+from lit_hallu.claims.repairing import repair
+from lit_hallu.claims.wording import is_there
+
+__all__ = [
+    "DETAILS",
+    "KINDS",
+    "Claim",
+    "checked_kinds",
+    "false_rate",
+    "find_claims",
+    "is_there",
+    "repair",
+    "text_confidence",
+]

@@ -1,0 +1,128 @@
+"""Taking false claims out of a text, phrase by phrase, so that the rest stays and is still English."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+
+from lit_hallu.claims.claim import Claim
+from lit_hallu.claims.details import Reading
+from lit_hallu.claims.phrases import Phrase
+from lit_hallu.objects.replies import answer_in_place
+from lit_hallu.objects.spans import units
+
+_ARTICLE = re.compile(r"^([Aa])n? (?=(\w+))")
+_VOWEL_SOUND = re.compile(r"(?i)(?!uni|use|eu|one)[aeiou]|hour|honest")
+
+
+def _with_article(noun: str) -> str:
+    """
+    >>> _with_article("a old bus"), _with_article("An bus")
+    ('an old bus', 'A bus')
+    """
+    return _ARTICLE.sub(lambda match: match[1] + ("n " if _VOWEL_SOUND.match(match[2]) else " "), noun)
+
+
+class _Repair:
+    def __init__(self, text: str, false: Sequence[Claim]) -> None:
+        self.text, self.reading = text, Reading(answer_in_place(text))
+        spans = {(claim.kind, span) for claim in false for span in claim.mentions}
+        known = [(claim, phrase) for claim, phrase in self.reading.details if (claim.kind, claim.mentions[0]) in spans]
+        self.false_phrases = {phrase for _, phrase in known}
+        # Objects and short answers have no phrase of their own, and take along whichever one holds their words.
+        self.false_words = [span for _, span in spans - {(claim.kind, claim.mentions[0]) for claim, _ in known}]
+        self.dropped: set[Phrase] = set()
+
+    def _holds_false_word(self, phrase: Phrase) -> bool:
+        for start, end in self.false_words:
+            if phrase.start < end <= phrase.end and not any(part.start < end <= part.end for part in phrase.parts):
+                return True
+        return False
+
+    def _is_false(self, phrase: Phrase) -> bool:
+        referent = self.reading.referents.get(phrase)
+        if referent and referent.phrase and self._holds_false_word(referent.phrase):
+            return True
+        return phrase in self.false_phrases or self._holds_false_word(phrase)
+
+    def write(self, phrase: Phrase) -> str:
+        """What remains of the phrase, which may be nothing."""
+        written = "" if self._is_false(phrase) else self._list(phrase) if phrase.role == "list" else self._whole(phrase)
+        if not written:
+            self.dropped.update(phrase.walk())
+        return written
+
+    def _whole(self, phrase: Phrase) -> str:
+        referent = self.reading.referents.get(phrase)
+        if referent and referent.phrase in self.dropped and phrase.text in ("he", "she", "it", "they"):
+            if referent.plural == (phrase.text == "they"):  # the noun that the pronoun stood for is gone
+                return f"the {referent.name}"
+        written, done, changed = "", phrase.start, False
+        for part in phrase.parts:
+            glue, done = self.text[done : part.start], part.end
+            if changed and glue.startswith(",") and "," not in written:  # it closed an aside that is gone
+                glue = glue[1:]
+            is_inference = changed and part.opener == "," and part.needs[0].role == "comment"
+            kept = "" if is_inference else self.write(part)
+            if not kept and part in phrase.needs:
+                return ""
+            changed |= kept != self.text[part.start : part.end]
+            if not kept and part.text == "one" and not (written + glue):
+                kept = "a"
+            written = written + glue + kept if kept else (written + glue).rstrip(" ")
+        written = (written + self.text[done : phrase.end]).lstrip(" ")
+        return _with_article(written) if changed and phrase.role == "noun" else written
+
+    def _list(self, phrase: Phrase) -> str:
+        """Each item keeps the separator before it, but the list keeps its closing "and"."""
+        items = phrase.parts
+        separators = ["", *(self.text[before.end : after.start] for before, after in pairwise(items))]
+        kept = [
+            [separator, written]
+            for separator, item in zip(separators, items, strict=True)
+            if (written := self.write(item))
+        ]
+        if len(kept) < len(items) and len(kept) > 1:
+            if kept[-1][0].strip() == "," and re.search(r"\b(and|or)\b", separators[-1]):
+                kept[-1][0] = separators[-1]
+            if len(kept) == 2 and items[0].role != "clause":
+                kept[1][0] = re.sub(r", (?=and|or)", " ", kept[1][0])
+        return "".join(separator * bool(index) + written for index, (separator, written) in enumerate(kept))
+
+    def sentence(self, start: int, end: int) -> str:
+        """The text between these offsets, with its list marker and closing mark if any of its words remain."""
+        written, done, trees = "", start, [each for each in self.reading.sentences if start <= each.start < end]
+        remains = not trees
+        for tree in trees:
+            kept = self.write(tree)
+            remains |= bool(kept)
+            if self.text[tree.start].isupper():
+                kept = kept[:1].upper() + kept[1:]
+            written, done = written + self.text[done : tree.start] + kept, tree.end
+        return written + self.text[done:end] if remains else ""
+
+
+def repair(text: str, claims: Sequence[Claim]) -> str:
+    """The text without the claims that are marked `invented`. It is unchanged if none is, and empty if nothing stands.
+
+    An adjective, a place or an item of a list goes alone. An object takes along what is said about it.
+
+    Args:
+        text: the text that was checked.
+        claims: its checked claims.
+
+    >>> from dataclasses import replace
+    >>> from lit_hallu.claims import find_claims
+    >>> text = "An old red bus stands near a tree. It has a flat tire."
+    >>> repair(text, [replace(claim, invented=claim.word in ("old", "tree")) for claim in find_claims(text)])
+    'A red bus stands. It has a flat tire.'
+    """
+    if not (false := [claim for claim in claims if claim.invented]):
+        return text
+    editor, repaired = _Repair(text, false), ""
+    for start, end in units(text, "sentence"):
+        if sentence := editor.sentence(start, end):
+            repaired += sentence
+        elif not repaired.rstrip(" ").endswith("\n"):  # the line break after a sentence outlasts it
+            space = text[start:end][len(text[start:end].rstrip()) :]
+            repaired = repaired.rstrip(" ") + space
+    return repaired.strip()
