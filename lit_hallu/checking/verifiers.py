@@ -14,6 +14,7 @@ from lit_hallu.checking import signals
 from lit_hallu.checking.bound import Bindable
 from lit_hallu.checking.signals import INSTRUCTION, Query
 from lit_hallu.components import checked
+from lit_hallu.data.pictures import Picture
 from lit_hallu.objects.answers import question
 
 ONE_WORD = "Describe any element of the image with only one word or phrase."

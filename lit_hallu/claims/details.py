@@ -8,7 +8,7 @@ from lemminflect import getInflection
 from lit_hallu.claims import vocabulary
 from lit_hallu.claims.claim import Claim, Span
 from lit_hallu.claims.phrases import Phrase, is_colour, parse_sentences
-from lit_hallu.claims.wording import is_there, there_is
+from lit_hallu.claims.wording import article_for, is_there, there_is
 from lit_hallu.objects.english.denial import denied
 from lit_hallu.objects.english.figurative import figurative
 from lit_hallu.objects.english.markup import claiming_text
@@ -68,6 +68,7 @@ class Reading:
         self.details: list[tuple[Claim, Phrase]] = []
         self.referents: dict[Phrase, Subject] = {}
         self._topics = [topic] if topic else []
+        self._cut_off_at = len(text.rstrip()) if len(self.sentences) > 2 else None  # a token limit ended it mid-phrase
         tokens = parse(claiming)
         self._denied = {tokens[index].end for index in denied(tokens) if index < len(tokens)}
         self._figurative = {tokens[index].end for index in figurative(tokens) if index < len(tokens)}
@@ -76,6 +77,8 @@ class Reading:
                 self._read(sentence, self._topics[-1] if self._topics else SCENE)
 
     def _add(self, kind: str, phrase: Phrase, span: Span, statement: str, question: str, **fields: object) -> None:
+        if span[1] == self._cut_off_at:
+            return
         word, sentence = self.text[span[0] : span[1]], statement[0].upper() + statement[1:]
         claim = Claim(kind, word, *span, sentence, question[0].upper() + question[1:], mentions=(span,))
         self.details.append((replace(claim, **fields), phrase))  # type: ignore[arg-type]
@@ -114,8 +117,10 @@ class Reading:
     def _subject(self, noun: Phrase) -> Subject:
         if noun.words[0].word.closed:
             unknown = Subject("person", is_person=True) if _PRONOUNS.get(noun.text) == "person" else SCENE
+            if noun.words[0].tag != "PRON" and self._topics:  # "one is red, and the other is blue"
+                unknown = self._topics[-1]
             return self._refer(noun, noun.text) or unknown
-        if _head(noun) in vocabulary.PICTURES:
+        if _head(noun) in vocabulary.PICTURES and (noun.opener != "a" or _head(noun) in ("scene", "setting", "focus")):
             return SCENE
         name, owners = noun.text, [part for part in noun.needs if part.role == "noun"]
         owner = self._subject(owners[0]) if owners else None
@@ -126,7 +131,7 @@ class Reading:
         if owner and owner is not SCENE:
             name = f"{owner.name}'s {name}".replace("s's ", "s' ")
         for whole in _after_of(noun)[:1]:
-            if whole.role == "noun" and _head(whole) not in vocabulary.PICTURES:
+            if whole.role == "noun" and _head(noun) not in vocabulary.LAYERS:
                 name = f"{name} of {self._named(whole)}"
         is_person = "person" in kinds_of(_head(noun)) or _head(noun) == "individual"
         return Subject(name, noun, noun.words[-1].word.plural, is_person)
@@ -139,7 +144,7 @@ class Reading:
         if subject is SCENE:
             return "the image"
         if noun.opener in ("a", "an", "another"):
-            return f"{'an' if subject.name[0] in 'aeiou' else 'a'} {subject.name}"
+            return f"{article_for(subject.name)} {subject.name}"
         is_definite = noun.opener in ("the", "this", "these", "those", *_OWNING) or noun.words[0].word.closed
         return f"the {subject.name}" if is_definite else subject.name
 
@@ -175,8 +180,8 @@ class Reading:
             subject = replace(subject, name=" and the ".join(each.name for each in subjects[:2]), plural=True)
         elif nouns and nouns[0].opener == "the":  # "the man on the left" tells one man from another
             places = [part for part in nouns[0].extras if part.role == "preposition" and part.text in ("on", "in")]
-            for place in places[:1]:
-                subject = replace(subject, name=f"{subject.name} {place.text} {self._named(place.needs[0].items[0])}")
+            if places and (place := self._named(places[0].needs[0].items[0])) != "the image":
+                subject = replace(subject, name=f"{subject.name} {places[0].text} {place}")
         topic, is_layer = subject, subject.name in vocabulary.LAYERS
         if subject is SCENE or is_layer:
             shown = (noun for part in clause.needs[-1].walk() if part.role != "clause" for noun in _nouns(part))
@@ -193,9 +198,8 @@ class Reading:
         if subject is SCENE or subject.name in vocabulary.LAYERS:
             return
         for noun in complement.items:
-            if noun.role == "noun" and noun.opener in ("a", "an") and not subject.name.endswith(noun.text):
-                if is_thing(_head(noun)):
-                    self._say("attribute", noun, self._subject(noun).spans[0], subject, self._named(noun), negated)
+            if noun.opener in ("a", "an") and not subject.name.endswith(noun.text) and is_thing(_head(noun)):
+                self._say("attribute", noun, self._subject(noun).spans[0], subject, self._named(noun), negated)
 
     def _noun(self, noun: Phrase, owner: Subject, is_place: bool = False) -> None:
         head, subject, last = _head(noun), self._subject(noun), noun.words[-1]
@@ -208,25 +212,34 @@ class Reading:
             return
         is_scene = head in vocabulary.SCENES or (head in vocabulary.SCENE_HEADS and len(noun.words) > 1)
         if is_scene and noun.opener in ("a", "an") and not is_place:
-            name = f"{'an' if noun.text[0] in 'aeiou' else 'a'} {noun.text}"
+            name = f"{article_for(noun.text)} {noun.text}"
             self._add("attribute", noun, span, f"The image shows {name}.", f"Does the image show {name}?")
-        described = owner if head in vocabulary.PROPERTIES else self._subject(_nouns(noun)[0])
+        described = owner if head in vocabulary.PROPERTIES and not is_place else self._subject(_nouns(noun)[0])
         for part in noun.parts:
-            if part.role == "number" or part.text == "single":
-                number = "exactly one" if part.text in ("one", "single") else part.text
-                be = "is" if number == "exactly one" else "are"
-                sentences = f"There {be} {number} {noun.text}.", f"{be} there {number} {noun.text} in the image?"
-                self._add("count", part, (part.start, part.end), *sentences, about=subject.spans)
+            if part.role == "number":
+                self._count(part, subject)
             elif part in noun.needs and part.role == "preposition":
                 self._read(part.needs[0], owner)
+            elif head in vocabulary.IDIOMS | vocabulary.LAYERS and part.start > last.start:
+                if any(each.role == "verb" for each in part.walk()):  # "is in the process of hitting a ball"
+                    self._read(part, owner)
             elif part.start > last.start and owner.is_person and not described.is_person and _is_doing(part):
                 self._read(part, owner)  # in "a man in a suit holding a cup", the man holds it
-            else:
+            elif head not in vocabulary.IDIOMS:
                 self._read(part, described)
+
+    def _count(self, number: Phrase, subject: Subject) -> None:
+        one = number.text in ("one", "single")
+        be, counted = "is" if one else "are", f"{'exactly one' if one else number.text} {subject.name}"
+        sentences = f"There {be} {counted}.", f"{be} there {counted} in the image?"
+        self._add("count", number, (number.start, number.end), *sentences, about=subject.spans)
 
     def _adjective(self, adjective: Phrase, subject: Subject, negated: bool) -> None:
         words, last = adjective.words, adjective.words[-1].word.text
-        if last not in vocabulary.OPINIONS and words[0].word.text not in vocabulary.GUESSES:
+        is_opinion = last in vocabulary.OPINIONS and words[0].word.text != "partially"
+        if last == "single":
+            self._count(adjective, subject)
+        elif not is_opinion and words[0].word.text not in vocabulary.GUESSES:
             kind = "colour" if is_colour(words[-1]) else "attribute"
             is_material = last in vocabulary.MATERIALS and kind != "colour"
             predicate = "made of " * is_material + self.text[words[0].start : words[-1].end].lower()
@@ -270,7 +283,13 @@ class Reading:
         kind = "position" if lemma in vocabulary.PLACING_VERBS else "attribute" if is_state else "action"
         participle = word.text if word.form in ("ed", "ing") else getInflection(lemma, "VBG")[0]
         link = " ".join([participle, *(token.word.text for token in verb.words[1:])])
-        is_empty = lemma in vocabulary.EMPTY_VERBS | vocabulary.WRITING_VERBS or subject is SCENE
+        is_empty = lemma in vocabulary.EMPTY_VERBS or subject is SCENE
+        if (
+            target
+            and target.role == "preposition"
+            and (lemma == "dress" or (is_empty and target.text == "by") or lemma == "focus")
+        ):
+            link, target = "wearing", target.needs[0]  # the preposition names no place
         if target and lemma == "have":
             self._have(verb, target, subject, negated)
         elif target and is_empty:

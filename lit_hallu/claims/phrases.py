@@ -21,6 +21,7 @@ Role = Literal[
 _MOST_TOKENS = 150  # of a sentence that is parsed as one; it bounds the depth of the tree
 _BE = frozenset({"am", "is", "are", "was", "were", "be", "been", "being", "'s", "'re"})
 _HAVE = frozenset({"has", "have", "had", "having"})
+_PLAIN_COLOURS = GRAMMAR["colours"] - {"orange"}
 _CLOSING_QUOTES = {'"': '"', "\u201c": "\u201d"}
 
 
@@ -82,6 +83,8 @@ def is_colour(token: Token) -> bool:
 def _describes(token: Token) -> bool:
     """Whether the word can be an adjective before a noun."""
     word = token.word
+    if word.text in vocabulary.NAMING:
+        return False
     if token.tag == "NOUN":
         person = word.text in GRAMMAR["people"]
         return not (word.plural or person) and (word.adjective or is_colour(token) or word.text in vocabulary.MATERIALS)
@@ -130,14 +133,16 @@ class _Parser:
     def list_of(self, items: list[Phrase]) -> Phrase:
         return items[0] if len(items) == 1 else Phrase("list", items[0].start, items[-1].end, extras=items)
 
-    def listed(self, item: Callable[[], Phrase | None], of_subjects: bool = False) -> Phrase | None:
+    def listed(
+        self, item: Callable[[], Phrase | None], of_subjects: bool = False, commas: bool = True
+    ) -> Phrase | None:
         """Items between commas, "and" and "or". The list ends where another clause starts."""
         if not (first := item()):
             return None
         items = [first]
         while True:
             mark = self.at
-            comma, conjunction = self.skip(","), self.skip("and", "or", "&", "but")
+            comma, conjunction = commas and self.skip(","), self.skip("and", "or", "&", "but")
             goes_on = conjunction or (comma and self.peek().tag not in ("VERB", "PREP", "ADV"))
             if not (goes_on and (of_subjects or not self.starts_clause()) and (following := item())):
                 self.at = mark
@@ -216,13 +221,19 @@ class _Parser:
         if self.peek().tag == "PRON" or (stands_alone and self.peek(2).tag not in ("NOUN", "ADJ")):
             self.at += 1
             return self.since(first, "noun", [self.peek(-1)])
+        if [self.peek(ahead).word.text for ahead in range(4)] == ["what", "appears", "to", "be"]:
+            self.at += 4
         self.skip("only", "exactly", "just")
         openers = self.take(lambda token: token.tag in ("DET", "NUM") or token.word.text == "no")
         words = self.content_words(opened=bool(openers))
+        if openers and not words and self.peek().tag in ("AUX", "MODAL"):  # "the other is"
+            return self.since(first, "noun", openers[-1:])
         if not words or words[-1].tag == "VERB":
             return self.back_to(first)
         head = len(words) - 1
-        while head and words[head - 1].tag == "NOUN" and not _describes(words[head - 1]):
+        if all(is_colour(word) or word.tag != "NOUN" for word in words) and words[-1].word.text in _PLAIN_COLOURS:
+            return self.since(first, "adjective", words)  # "is a deep blue", "painted in red"
+        while head and words[head - 1].tag in ("NOUN", "ADJ") and not _describes(words[head - 1]):
             head -= 1
         if head and f"{words[head - 1].word.text} {words[-1].word.singular}" in WORDS["compounds"]:
             head -= 1
@@ -245,6 +256,7 @@ class _Parser:
             owned.start, owned.opener = noun.start, "the"
             owned.needs.append(noun)
             noun = owned
+        self.skip("itself", "themselves")
         mark = self.at
         if self.skip("of"):
             if whole := self.noun(is_subject) if is_subject else self.listed(self.noun):
@@ -362,7 +374,7 @@ class _Parser:
         first, text = self.at, self.peek().word.text
         if text in ("which", "who", "that"):
             self.at += 1
-            if predicates := self.listed(self.predicate):
+            if predicates := self.listed(self.predicate, commas=False):
                 return self.since(first, "relative", (), predicates)
             self.at = first
         if text in vocabulary.GUESSES | vocabulary.COMMENTING_ADVERBS or text in ("as", "for", "because", "that"):
@@ -374,6 +386,8 @@ class _Parser:
             )
         if _is_finite(self.peek()):
             return None
+        if text == "being":
+            return self.predicate()
         if self.peek().tag == "ADJ" or text in vocabulary.PLACE_ADVERBS or text in WORDS["after_nouns"]:
             return self.adjective_or_noun()
         return (

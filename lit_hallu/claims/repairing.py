@@ -7,11 +7,11 @@ from itertools import pairwise
 from lit_hallu.claims.claim import Claim
 from lit_hallu.claims.details import Reading
 from lit_hallu.claims.phrases import Phrase
+from lit_hallu.claims.wording import article_for
 from lit_hallu.objects.replies import answer_in_place
 from lit_hallu.objects.spans import units
 
 _ARTICLE = re.compile(r"^([Aa])n? (?=(\w+))")
-_VOWEL_SOUND = re.compile(r"(?i)(?!uni|use|eu|one)[aeiou]|hour|honest")
 
 
 def _with_article(noun: str) -> str:
@@ -19,7 +19,7 @@ def _with_article(noun: str) -> str:
     >>> _with_article("a old bus"), _with_article("An bus")
     ('an old bus', 'A bus')
     """
-    return _ARTICLE.sub(lambda match: match[1] + ("n " if _VOWEL_SOUND.match(match[2]) else " "), noun)
+    return _ARTICLE.sub(lambda match: match[1] + f"{article_for(match[2])[1:]} ", noun)
 
 
 class _Repair:
@@ -29,11 +29,11 @@ class _Repair:
         known = [(claim, phrase) for claim, phrase in self.reading.details if (claim.kind, claim.mentions[0]) in spans]
         self.false_phrases = {phrase for _, phrase in known}
         # Objects and short answers have no phrase of their own, and take along whichever one holds their words.
-        self.false_words = [span for _, span in spans - {(claim.kind, claim.mentions[0]) for claim, _ in known}]
+        self.false_word_ends = [end for _, (_, end) in spans - {(claim.kind, claim.mentions[0]) for claim, _ in known}]
         self.dropped: set[Phrase] = set()
 
     def _holds_false_word(self, phrase: Phrase) -> bool:
-        for start, end in self.false_words:
+        for end in self.false_word_ends:
             if phrase.start < end <= phrase.end and not any(part.start < end <= part.end for part in phrase.parts):
                 return True
         return False
@@ -53,8 +53,9 @@ class _Repair:
 
     def _whole(self, phrase: Phrase) -> str:
         referent = self.reading.referents.get(phrase)
-        if referent and referent.phrase in self.dropped and phrase.text in ("he", "she", "it", "they"):
-            if referent.plural == (phrase.text == "they"):  # the noun that the pronoun stood for is gone
+        if referent and referent.phrase in self.dropped:  # the noun that a pronoun stood for is gone
+            pronouns = ("they",) if referent.plural else ("he", "she", "it")
+            if phrase.text in pronouns:
                 return f"the {referent.name}"
         written, done, changed = "", phrase.start, False
         for part in phrase.parts:

@@ -19,8 +19,8 @@ MATERIALS = NOUNS["materials"] | _words("glass paper straw")
 OPINIONS = _words(
     """able actual additional aesthetic artistic basic beautiful blurred blurry central certain charming close-up
     comfortable common cozy delicious designed detailed different distinct distinctive dramatic dynamic elegant
-    enjoyable entire essential evident familiar first focused following fresh functional general good great healthy ideal
-    important indicative interesting inviting key left likely lively lovely main more most necessary nice notable
+    enjoyable entire essential evident familiar first focused following fresh functional general good great healthy
+    ideal important indicative interesting inviting key left likely lively lovely main more most necessary nice notable
     noticeable other overall own particular peaceful perfect picturesque pleasant popular possible present primary
     prominent ready regular relaxed right safe same second serene several significant similar simple slight specific
     standard stunning suitable surrounding tranquil typical unique upper lower useful various visible visual whole"""
@@ -30,18 +30,24 @@ GUESSES = _words("likely possibly probably perhaps maybe presumably potentially"
 PLACE_ADVERBS = _words("downhill horizontally indoors nearby outdoors overhead together uphill upright vertically")
 
 # The picture as a subject: "The image shows ...".
-PICTURES = _words("image photo photograph picture scene setting shot view focus subject frame composition")
-SCENES = NOUNS["scenes"] | _words("beach ceremony concert conference game match meeting parade party performance")
+PICTURES = _words("image photo photograph picture scene setting shot view focus subject composition")
+SCENES = NOUNS["scenes"] - _words("area location place setting space spot")
+SCENES |= _words("beach ceremony concert conference game match meeting parade party performance")
 SCENE_HEADS = _words("scene setting environment setup")  # they name a kind of scene after a noun: "a street scene"
 LAYERS = _words("background foreground")
 # Their adjectives describe their owner: "has a red colour".
 PROPERTIES = _words(
-    """aesthetic appearance color colour design finish hue look manner material palette scheme shade shape size style
-    texture tone"""
+    """aesthetic appearance color colour design finish hue look manner material palette position scheme shade shape size
+    style texture tone"""
 )
 AMOUNTS = NOUNS["amounts"] | _words("collection combination layer number piece row")
 # After a preposition these name no place: "in addition", "in a way that".
-IDIOMS = _words("addition case contrast detail fact focus general order part process purpose summary term way")
+IDIOMS = _words(
+    """addition attention case contrast detail fact format general order pace part process purpose speed summary term
+    way"""
+)
+# The dictionary has these as adjectives, but before a noun they are part of its name: "the front row".
+NAMING = _words("back dining front game living parking side top")
 
 # Prepositions that say where a thing is, without the help of a verb.
 PLACES = _words(
@@ -52,20 +58,19 @@ DIRECTIONS = _words("across along down from into off onto out over past through 
 # Verbs that add nothing to the place or the thing that follows them: "is located on the left", "shows a dog".
 EMPTY_VERBS = _words(
     """appear capture characterize characterise comprise consist depict dominate feature find focus highlight include
-    involve locate observe place portray position present see seem set showcase situate take"""
+    involve locate observe place portray position present rest see seem set showcase situate take"""
 )
 PLACING_VERBS = _words(
     """align arrange attach border center centre cluster connect flank hang line mount orient scatter span spread stack
     surround"""
 )
 STATE_VERBS = _words("contain cover display fill reflect show")
-WRITING_VERBS = _words("label read say spell state write")
 POSTURES = _words("park seat perch")  # passives that say something without their place: "is parked on a street"
 # They take their preposition along: "looking at the camera".
 PREPOSITIONAL_VERBS = _words("engage gaze hold look participate point reach smile stare")
 # They open a comment, which claims nothing: ", suggesting that it is cold", "is used for racing".
 COMMENTING_VERBS = WORDS["inferring"] | _words(
-    """add allow associate complement consider contrast contribute create design draw enhance ensure give help intend
+    """add allow associate blur complement consider contrast contribute create design draw enhance ensure give help intend
     know match mean offer provide represent resemble serve"""
 )
 COMMENTING_ADVERBS = _words("commonly generally often traditionally typically usually")

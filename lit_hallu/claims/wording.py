@@ -1,5 +1,7 @@
 """Stating and asking that an object is there, in good English, whatever its number."""
 
+import re
+
 from lit_hallu.objects.lexicon import singular
 
 # Plurals that a dictionary takes for their own singular.
@@ -8,11 +10,19 @@ _UNCOUNTED = """armor attire bread cereal cheese clothing coffee dirt dough equi
     headgear luggage meat pasta produce rice sand signage snow tea vegetation water"""
 
 
+def article_for(word: str) -> str:
+    """
+    >>> [article_for(word) for word in ("apple", "uniform", "hour")]
+    ['an', 'a', 'an']
+    """
+    return "an" if re.match(r"(?i)(?!uni|use|ute|eu|one)[aeiou]|hour|honest", word) else "a"
+
+
 def _verb_and_article(noun: str) -> tuple[str, str]:
     last = noun.split()[-1]
     if last in _PLURAL.split() or singular(last) not in (last, ""):
         return "are", ""
-    return "is", "" if last in _UNCOUNTED.split() else "an " if noun[0].lower() in "aeiou" else "a "
+    return "is", "" if last in _UNCOUNTED.split() else f"{article_for(noun)} "
 
 
 def is_there(noun: str) -> str:
