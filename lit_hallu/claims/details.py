@@ -67,6 +67,7 @@ class Reading:
         self.sentences = parse_sentences(claiming)
         self.details: list[tuple[Claim, Phrase]] = []
         self.referents: dict[Phrase, Subject] = {}
+        self._renaming: set[Phrase] = set()  # nouns after "is", whose adjectives describe the subject
         self._topics = [topic] if topic else []
         self._cut_off_at = len(text.rstrip()) if len(self.sentences) > 2 else None  # a token limit ended it mid-phrase
         tokens = parse(claiming)
@@ -143,7 +144,7 @@ class Reading:
         subject = self._subject(noun)
         if subject is SCENE:
             return "the image"
-        if noun.opener in ("a", "an", "another"):
+        if noun.opener in ("a", "an", "another") and not subject.plural:
             return f"{article_for(subject.name)} {subject.name}"
         is_definite = noun.opener in ("the", "this", "these", "those", *_OWNING) or noun.words[0].word.closed
         return f"the {subject.name}" if is_definite else subject.name
@@ -184,19 +185,21 @@ class Reading:
                 subject = replace(subject, name=f"{subject.name} {places[0].text} {place}")
         topic, is_layer = subject, subject.name in vocabulary.LAYERS
         if subject is SCENE or is_layer:
-            shown = (noun for part in clause.needs[-1].walk() if part.role != "clause" for noun in _nouns(part))
+            shown = [noun for part in clause.needs[-1].walk() for noun in _nouns(part)]
+            shown.sort(key=lambda noun: not is_thing(_head(noun)))
             topic = next((each for each in map(self._subject, shown) if each.phrase and each != subject), subject)
             if is_layer and topic != subject and is_thing(_head(topic.phrase or clause)):
                 self._say("position", clause, subject.spans[0], topic, f"in the {subject.name}")
-        for part in clause.parts:
-            self._read(part, subject if part in clause.needs else topic)
         if topic is not SCENE:
             self._topics.append(topic)
+        for part in clause.parts:
+            self._read(part, subject if part in clause.needs else topic)
 
     def _equate(self, complement: Phrase, subject: Subject, negated: bool) -> None:
         """ "The monitor is a CRT" claims more than that there is a CRT."""
         if subject is SCENE or subject.name in vocabulary.LAYERS:
             return
+        self._renaming.update(complement.items)
         for noun in complement.items:
             if noun.opener in ("a", "an") and not subject.name.endswith(noun.text) and is_thing(_head(noun)):
                 self._say("attribute", noun, self._subject(noun).spans[0], subject, self._named(noun), negated)
@@ -214,7 +217,7 @@ class Reading:
         if is_scene and noun.opener in ("a", "an") and not is_place:
             name = f"{article_for(noun.text)} {noun.text}"
             self._add("attribute", noun, span, f"The image shows {name}.", f"Does the image show {name}?")
-        described = owner if head in vocabulary.PROPERTIES and not is_place else self._subject(_nouns(noun)[0])
+        described = owner if head in vocabulary.PROPERTIES or noun in self._renaming else self._subject(_nouns(noun)[0])
         for part in noun.parts:
             if part.role == "number":
                 self._count(part, subject)
@@ -237,6 +240,7 @@ class Reading:
     def _adjective(self, adjective: Phrase, subject: Subject, negated: bool) -> None:
         words, last = adjective.words, adjective.words[-1].word.text
         is_opinion = last in vocabulary.OPINIONS and words[0].word.text != "partially"
+        is_opinion |= words[-1].word.form == "ing"  # "farming clothes" names a sort of clothes
         if last == "single":
             self._count(adjective, subject)
         elif not is_opinion and words[0].word.text not in vocabulary.GUESSES:
@@ -253,7 +257,7 @@ class Reading:
         for item in items:
             if item.role == "noun":
                 nouns = _nouns(item)
-                vague = _head(nouns[0]) in vocabulary.PROPERTIES | vocabulary.IDIOMS
+                vague = _head(nouns[0]) in vocabulary.PROPERTIES | vocabulary.IDIOMS or nouns[0].words[0].tag == "NUM"
                 unclaimed = item.words[-1].end in self._figurative | (set() if negated else self._denied)
                 if not (vague or unclaimed or self._subject(nouns[0]).name == subject.name):
                     start = phrase.words[0].start if item is items[0] else item.start

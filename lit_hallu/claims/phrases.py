@@ -269,8 +269,8 @@ class _Parser:
 
     def preposition(self) -> Phrase | None:
         first = self.at
-        self.take(lambda token: _is_adverb(token) or token.word.text == "close")
-        words = self.take(lambda token: token.tag == "PREP" or token.word.text == "without")
+        self.take(_is_adverb)
+        words = self.take(lambda token: token.tag == "PREP" or token.word.text in ("close", "without"))
         if words and self.peek().tag == "VERB" and self.peek(1).tag != "NOUN":
             target = self.verb()  # "to hit the ball", "of catching a pitch"
         else:
@@ -292,7 +292,8 @@ class _Parser:
         if self.peek().tag == "PREP" and self.peek(1).tag in ("MARK", "CONJ"):  # "is sitting down"
             words.append(self.peek())
             self.at += 1
-        if target := self.listed(self.adjective_or_noun):
+        target = None if self.peek().word.text == "close" else self.listed(self.adjective_or_noun)
+        if target:
             return self.since(first, "verb", words, target)
         lemma, place = token.word.verb, self.peek().word.text in vocabulary.PLACES
         alone = token.word.form != "ed" or lemma in vocabulary.POSTURES
@@ -337,7 +338,7 @@ class _Parser:
             lambda token: (
                 (token.tag in ("AUX", "MODAL") and token.word.text not in _HAVE)
                 or (token.tag == "NEG" and token.word.text != "no")
-                or token.word.text in ("also", "still", *vocabulary.GUESSES)
+                or token.word.text in ("all", "also", "both", "still", *vocabulary.GUESSES)
                 or (token.tag == "VERB" and token.word.verb in ("appear", "seem", "remain"))
                 or (token.word.text == "to" and self.peek(1).word.text in _BE | _HAVE)
                 or (token.word.text in _HAVE and self.peek(1).word.text == "been")
@@ -388,6 +389,8 @@ class _Parser:
             return None
         if text == "being":
             return self.predicate()
+        if text == "close":
+            return self.preposition()
         if self.peek().tag == "ADJ" or text in vocabulary.PLACE_ADVERBS or text in WORDS["after_nouns"]:
             return self.adjective_or_noun()
         return (

@@ -17,8 +17,8 @@ COLOURS |= _words("blond blonde colored colorful coloured colourful cream multic
 MATERIALS = NOUNS["materials"] | _words("glass paper straw")
 # Adjectives that no picture refutes: mood, praise, emphasis, and remarks on the photograph.
 OPINIONS = _words(
-    """able actual additional aesthetic artistic basic beautiful blurred blurry central certain charming close-up
-    comfortable common cozy delicious designed detailed different distinct distinctive dramatic dynamic elegant
+    """able actual additional aesthetic architectural artistic basic beautiful blurred blurry central certain charming
+    close close-up facial comfortable common cozy delicious designed detailed different distinct distinctive dramatic dynamic elegant
     enjoyable entire essential evident familiar first focused following fresh functional general good great healthy
     ideal important indicative interesting inviting key left likely lively lovely main more most necessary nice notable
     noticeable other overall own particular peaceful perfect picturesque pleasant popular possible present primary
@@ -37,13 +37,13 @@ SCENE_HEADS = _words("scene setting environment setup")  # they name a kind of s
 LAYERS = _words("background foreground")
 # Their adjectives describe their owner: "has a red colour".
 PROPERTIES = _words(
-    """aesthetic appearance color colour design finish hue look manner material palette position scheme shade shape size
+    """aesthetic appearance color colour design feel finish hue look manner material palette position scheme shade shape size
     style texture tone"""
 )
 AMOUNTS = NOUNS["amounts"] | _words("collection combination layer number piece row")
 # After a preposition these name no place: "in addition", "in a way that".
 IDIOMS = _words(
-    """addition attention case contrast detail fact format general order pace part process purpose speed summary term
+    """activity addition attention case contrast detail fact format general order pace part process purpose speed summary term
     way"""
 )
 # The dictionary has these as adjectives, but before a noun they are part of its name: "the front row".
@@ -51,8 +51,8 @@ NAMING = _words("back dining front game living parking side top")
 
 # Prepositions that say where a thing is, without the help of a verb.
 PLACES = _words(
-    """above against alongside amid among around at atop behind below beneath beside between by in inside near next on
-    opposite outside under underneath within"""
+    """above against alongside amid among around at atop behind below beneath beside between by close in inside near
+    next on opposite outside under underneath within"""
 )
 DIRECTIONS = _words("across along down from into off onto out over past through to toward towards up")
 # Verbs that add nothing to the place or the thing that follows them: "is located on the left", "shows a dog".
