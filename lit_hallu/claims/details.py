@@ -7,7 +7,7 @@ from lemminflect import getInflection
 
 from lit_hallu.claims import vocabulary
 from lit_hallu.claims.claim import Claim, Span
-from lit_hallu.claims.phrases import Phrase, is_colour, parse_sentences
+from lit_hallu.claims.phrases import OWNING, Phrase, is_colour, parse_sentences
 from lit_hallu.claims.wording import article_for, is_there, there_is
 from lit_hallu.objects.english.denial import denied
 from lit_hallu.objects.english.figurative import figurative
@@ -15,7 +15,6 @@ from lit_hallu.objects.english.markup import claiming_text
 from lit_hallu.objects.english.tagging import parse
 from lit_hallu.objects.nouns import is_thing, kinds_of
 
-_OWNING = frozenset({"his", "her", "its", "their"})
 _PRONOUNS = {"he": "person", "she": "person", "him": "person", "his": "person", "her": "person"}
 _PRONOUNS |= {"they": "many", "them": "many", "their": "many", "it": "thing", "its": "thing"}
 
@@ -43,7 +42,7 @@ def _head(noun: Phrase) -> str:
 
 
 def _after_of(noun: Phrase) -> list[Phrase]:
-    return [item for part in noun.needs if part.role == "preposition" for item in part.needs[0].items]
+    return [item for part in noun.needs if part.text == "of" for item in part.needs[0].items]
 
 
 def _nouns(phrase: Phrase) -> list[Phrase]:
@@ -125,7 +124,7 @@ class Reading:
             return SCENE
         name, owners = noun.text, [part for part in noun.needs if part.role == "noun"]
         owner = self._subject(owners[0]) if owners else None
-        if noun.opener in _OWNING:
+        if noun.opener in OWNING:
             owner = self._refer(noun, noun.opener)
         sides = [part.text for part in noun.extras if part.text in ("left", "right")]
         name = " ".join([*sides, name])
@@ -146,7 +145,7 @@ class Reading:
             return "the image"
         if noun.opener in ("a", "an", "another") and not subject.plural:
             return f"{article_for(subject.name)} {subject.name}"
-        is_definite = noun.opener in ("the", "this", "these", "those", *_OWNING) or noun.words[0].word.closed
+        is_definite = noun.opener in ("the", "this", "these", "those", *OWNING) or noun.words[0].word.closed
         return f"the {subject.name}" if is_definite else subject.name
 
     def _read(self, phrase: Phrase, subject: Subject, negated: bool = False) -> None:
@@ -221,7 +220,7 @@ class Reading:
         for part in noun.parts:
             if part.role == "number":
                 self._count(part, subject)
-            elif part in noun.needs and part.role == "preposition":
+            elif part in noun.needs and part.text == "of" and part.needs[0].role != "verb":
                 self._read(part.needs[0], owner)
             elif head in vocabulary.IDIOMS | vocabulary.LAYERS and part.start > last.start:
                 if any(each.role == "verb" for each in part.walk()):  # "is in the process of hitting a ball"

@@ -9,19 +9,20 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from lit_hallu.claims import vocabulary
+from lit_hallu.objects.english.denial import DEFINITE
 from lit_hallu.objects.english.tagging import parse, token_at
 from lit_hallu.objects.english.words import GRAMMAR, Token
 from lit_hallu.objects.nouns import WORDS
 from lit_hallu.objects.spans import units
 
-Role = Literal[
-    "list", "clause", "noun", "number", "adjective", "be", "verb", "preposition", "relative", "quote", "comment"
-]
+Role = Literal["list", "clause", "noun", "number", "adjective", "be", "verb", "preposition", "link", "quote", "comment"]
 
 _MOST_TOKENS = 150  # of a sentence that is parsed as one; it bounds the depth of the tree
 _BE = frozenset({"am", "is", "are", "was", "were", "be", "been", "being", "'s", "'re"})
 _HAVE = frozenset({"has", "have", "had", "having"})
 _PLAIN_COLOURS = GRAMMAR["colours"] - {"orange"}
+OWNING = frozenset({"his", "her", "its", "their"})
+_LINKS = ("MARK", "CONJ", "LINK")
 _CLOSING_QUOTES = {'"': '"', "\u201c": "\u201d"}
 
 
@@ -29,7 +30,7 @@ _CLOSING_QUOTES = {'"': '"', "\u201c": "\u201d"}
 class Phrase:
     """`words` are those that give it its meaning: a noun without its adjectives, a verb, a preposition.
 
-    A `list` has its items as `extras`, and lasts while one of them does.
+    A `list` has its items as `extras`, and lasts while one of them does. A `link` only holds its parts together.
     """
 
     role: Role
@@ -143,7 +144,9 @@ class _Parser:
         while True:
             mark = self.at
             comma, conjunction = commas and self.skip(","), self.skip("and", "or", "&", "but")
-            goes_on = conjunction or (comma and self.peek().tag not in ("VERB", "PREP", "ADV"))
+            goes_on = conjunction or (
+                comma and self.peek().tag not in ("VERB", "PREP", "ADV") and self.peek(1).word.text != "with"
+            )
             if not (goes_on and (of_subjects or not self.starts_clause()) and (following := item())):
                 self.at = mark
                 return self.list_of(items)
@@ -225,7 +228,7 @@ class _Parser:
             self.at += 4
         self.skip("only", "exactly", "just")
         openers = self.take(lambda token: token.tag in ("DET", "NUM") or token.word.text == "no")
-        words = self.content_words(opened=bool(openers))
+        words = self.content_words(opened=True)
         if openers and not words and self.peek().tag in ("AUX", "MODAL"):  # "the other is"
             return self.since(first, "noun", openers[-1:])
         if not words or words[-1].tag == "VERB":
@@ -241,12 +244,15 @@ class _Parser:
         noun.opener = openers[0].word.text if openers else ""
         noun.extras = [Phrase("number", each.start, each.end, [each]) for each in openers if each.tag == "NUM"]
         if any(map(_describes, words[:head])):
+            # "Has a colour" and "has a roof" say nothing without their adjectives.
+            is_part = words[-1].word.singular in vocabulary.PARTS and noun.opener in ("a", "an", "")
             is_property = words[-1].word.singular in vocabulary.PROPERTIES
-            (noun.needs if is_property else noun.extras).append(self.adjectives(words[:head]))
+            (noun.needs if is_part or is_property else noun.extras).append(self.adjectives(words[:head]))
         return noun
 
     def noun(self, is_subject: bool = False) -> Phrase | None:
         """A noun with its owner and all that describes it. It needs its owner: "the dog's tail", "a slice of cake"."""
+        follows_with = self.peek(-1).word.text == "with" or (self.peek(-1).tag == "CONJ" and self.peek().word.text in OWNING and not is_subject)
         if not (noun := self.bare_noun()):
             return self.quote()
         while self.peek().tag == "POSS":
@@ -263,7 +269,11 @@ class _Parser:
                 noun.needs.append(self.since(mark, "preposition", [self.tokens[mark]], whole))
             else:
                 self.at = mark
-        noun.extras += self.attachments(after_commas=is_subject)
+        attached = self.attachments(after_commas=is_subject)
+        is_small_clause = follows_with and noun.opener in DEFINITE  # "with its head tilted"
+        needed = is_small_clause or noun.words[-1].word.singular in vocabulary.IDIOMS
+        noun.needs += attached[:needed]
+        noun.extras += attached[needed:]
         noun.end = self.peek(-1).end
         return noun
 
@@ -321,15 +331,15 @@ class _Parser:
         last = adjectives.items[-1]
         if self.peek().word.text == "in" and self.peek(1).word.singular in vocabulary.PROPERTIES:  # "red in colour"
             self.at += 2
-        elif self.peek().word.text in vocabulary.PLACES:
-            return self.list_of([adjectives, *self.attachments()])
+        elif self.peek().word.text in ("of", "to"):  # "ready to jump"
+            last.needs = self.attachments()
         else:
             last.extras = self.attachments()
         last.end = adjectives.end = self.peek(-1).end
         return adjectives
 
     def complement(self) -> Phrase | None:
-        return self.verb() or self.preposition() or self.adjective_or_noun()
+        return self.participle() or self.preposition() or self.adjective_or_noun()
 
     def predicate(self) -> Phrase | None:
         """A finite verb with all that follows it. "Is", "can be" and "appears to be" are all `be`."""
@@ -376,7 +386,7 @@ class _Parser:
         if text in ("which", "who", "that"):
             self.at += 1
             if predicates := self.listed(self.predicate, commas=False):
-                return self.since(first, "relative", (), predicates)
+                return self.since(first, "link", (), predicates)
             self.at = first
         if text in vocabulary.GUESSES | vocabulary.COMMENTING_ADVERBS or text in ("as", "for", "because", "that"):
             return self.comment()
@@ -410,7 +420,7 @@ class _Parser:
                 self.at = first
                 return found
             if comma:
-                part = Phrase("relative", self.tokens[first].start, part.end, needs=[part], opener=",")
+                part = Phrase("link", self.tokens[first].start, part.end, needs=[part], opener=",")
             found.append(part)
 
     def clause(self) -> Phrase | None:
@@ -437,17 +447,21 @@ class _Parser:
         return clause
 
     def sentence(self) -> Phrase | None:
+        """Its clauses. What is no whole clause depends on the one before, and a label goes with what follows it."""
         clauses: list[Phrase] = []
         while True:
-            self.take(lambda token: token.tag in ("MARK", "CONJ", "LINK") and token.word.text not in _CLOSING_QUOTES)
+            links = self.take(lambda token: token.tag in _LINKS and token.word.text not in _CLOSING_QUOTES)
             if self.at == len(self.tokens):
                 return self.list_of(clauses) if clauses else None
-            follows_clause = clauses and self.peek(-1).tag not in ("MARK", "CONJ", "LINK")
-            if follows_clause:  # the parse broke off, and the rest belongs to the clause before
-                rest = self.clause() or self.comment()
-                clauses[-1] = Phrase("relative", clauses[-1].start, rest.end, needs=[clauses[-1]], extras=[rest])
+            found = self.clause() or self.predicate() or self.complement() or self.comment()
+            is_whole = links and found.role == "clause" and len(found.needs) == 2
+            if clauses and ":" in [token.word.text for token in links]:
+                clauses[-1] = Phrase("link", clauses[-1].start, found.end, needs=[clauses[-1], found])
+            elif clauses and not is_whole:
+                rest = Phrase("link", (links[0] if links else found).start, found.end, needs=[found])
+                clauses[-1] = Phrase("link", clauses[-1].start, rest.end, needs=[clauses[-1]], extras=[rest])
             else:
-                clauses.append(self.clause() or self.predicate() or self.complement() or self.comment())
+                clauses.append(found)
 
 
 def parse_sentences(text: str) -> list[Phrase]:

@@ -74,20 +74,21 @@ class _Repair:
         return _with_article(written) if changed and phrase.role == "noun" else written
 
     def _list(self, phrase: Phrase) -> str:
-        """Each item keeps the separator before it, but the list keeps its closing "and"."""
+        """Each item keeps the separator before it, but the list keeps its article and its closing "and"."""
         items = phrase.parts
         separators = ["", *(self.text[before.end : after.start] for before, after in pairwise(items))]
-        kept = [
-            [separator, written]
-            for separator, item in zip(separators, items, strict=True)
-            if (written := self.write(item))
-        ]
-        if len(kept) < len(items) and len(kept) > 1:
-            if kept[-1][0].strip() == "," and re.search(r"\b(and|or)\b", separators[-1]):
-                kept[-1][0] = separators[-1]
-            if len(kept) == 2 and items[0].role != "clause":
-                kept[1][0] = re.sub(r", (?=and|or)", " ", kept[1][0])
-        return "".join(separator * bool(index) + written for index, (separator, written) in enumerate(kept))
+        written = list(map(self.write, items))
+        kept = [index for index, each in enumerate(written) if each]
+        if kept and len(kept) < len(items):
+            first, last = items[kept[0]], items[kept[-1]]
+            if first.role == items[0].role == "noun" and not first.opener and items[0].opener in ("a", "an", "the", "no"):
+                is_counted = items[0].opener in ("the", "no") or not first.words[-1].word.plural
+                written[kept[0]] = _with_article(f"{items[0].opener} " * is_counted + written[kept[0]])
+            if separators[kept[-1]].strip() == "," and last.role == items[-1].role:
+                separators[kept[-1]] = separators[-1]
+            if len(kept) == 2 and last.role != "clause":
+                separators[kept[-1]] = re.sub(r", (?=and|or)", " ", separators[kept[-1]])
+        return "".join(separators[index] * (index != kept[0]) + written[index] for index in kept)
 
     def sentence(self, start: int, end: int) -> str:
         """The text between these offsets, with its list marker and closing mark if any of its words remain."""
@@ -99,7 +100,10 @@ class _Repair:
             if self.text[tree.start].isupper():
                 kept = kept[:1].upper() + kept[1:]
             written, done = written + self.text[done : tree.start] + kept, tree.end
-        return written + self.text[done:end] if remains else ""
+        written += self.text[done:end]
+        if written.count("**") % 2 > self.text.count("**", start, end) % 2:  # a bold phrase has lost one of its ends
+            written = written.replace("**", "")
+        return re.sub(r" ?\*{4}", "", written) if remains else ""
 
 
 def repair(text: str, claims: Sequence[Claim]) -> str:

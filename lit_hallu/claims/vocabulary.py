@@ -40,6 +40,7 @@ PROPERTIES = _words(
     """aesthetic appearance color colour design feel finish hue look manner material palette position scheme shade shape size
     style texture tone"""
 )
+PARTS = NOUNS["parts"] | NOUNS["body"] | _words("background expression pattern")
 AMOUNTS = NOUNS["amounts"] | _words("collection combination layer number piece row")
 # After a preposition these name no place: "in addition", "in a way that".
 IDIOMS = _words(
