@@ -1,4 +1,4 @@
-"""Label files: for each caption the objects that it claims, each with a verdict on whether the picture shows it."""
+"""Label files: for each caption the objects and the details that it claims, each with a verdict."""
 
 import ast
 import json
@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lit_hallu.claims import DETAILS
 from lit_hallu.errors import UserError, some
 from lit_hallu.files import read_rows
 
 VERDICTS = ("present", "absent", "unsure")
+DETAIL_VERDICTS = ("true", "false", "unsure")
 SHEET_STEM = re.compile(r"photo-[0-9a-f]{12}")  # what `sheet_stem` gives
 _SPELLINGS = {"labeler": "labeller", "object": "word", "objects.word": "word", "objects.verdict": "verdict"}
 
@@ -35,14 +37,35 @@ class ObjectLabel:
 
 
 @dataclass(frozen=True)
+class DetailLabel:
+    """A claim of one of the kinds in `DETAILS`. `quote` has the caption's own words, and `claim` restates them.
+
+    `verdict` is one of `DETAIL_VERDICTS`, or None. `start` tells which occurrence of the quote is meant.
+    """
+
+    quote: str
+    kind: str
+    verdict: str | None
+    claim: str = ""
+    start: int | None = None
+
+    def span(self, caption: str) -> tuple[int, int] | None:
+        """Where the caption has the quote: at `start`, or else first."""
+        if self.start is not None and caption.startswith(self.quote, self.start):
+            return self.start, self.start + len(self.quote)
+        return ObjectLabel(self.quote, None).span(caption)
+
+
+@dataclass(frozen=True)
 class CaptionLabels:
-    """One row of a label file. `objects` is None if the caption is not labelled, and empty if it claims no object."""
+    """One row of a label file. `objects` and `details` are None if not labelled, and empty if the caption has none."""
 
     id: str | None
     image: str | None
     caption: str | None
     objects: tuple[ObjectLabel, ...] | None
     labeller: str = ""
+    details: tuple[DetailLabel, ...] | None = None
 
     @property
     def complete(self) -> bool:
@@ -73,6 +96,26 @@ def read_objects(objects: Any) -> tuple[ObjectLabel, ...]:
     return tuple(labels.values())
 
 
+def read_details(details: Any) -> tuple[DetailLabel, ...]:
+    """A row's `details`. Raises a ValueError that says what is wrong with them."""
+    if not isinstance(details, list) or not all(isinstance(each, Mapping) for each in details):
+        raise ValueError('details must be a list such as [{"quote": "red", "kind": "colour", "verdict": "true"}]')
+    labels = []
+    for each in details:
+        quote, kind, start, given = (each.get(name) for name in ("quote", "kind", "start", "verdict"))
+        verdict = None if given is None else str(given).strip().lower() or None  # JSON's true is "true"
+        if not (isinstance(quote, str) and quote.strip()):
+            raise ValueError("a detail has no quote")
+        if kind not in DETAILS:
+            raise ValueError(f"the kind of {quote!r} is {kind!r}, and must be one of {', '.join(DETAILS)}")
+        if verdict not in (*DETAIL_VERDICTS, None):
+            raise ValueError(f"the verdict on {quote!r} is {given!r}, and must be true, false or unsure")
+        if not isinstance(start, int | None):
+            raise ValueError(f"the start of {quote!r} is {start!r}, and must be a whole number")
+        labels.append(DetailLabel(quote, kind, verdict, str(each.get("claim") or ""), start))
+    return tuple(labels)
+
+
 def sheet_stem(picture_key: str) -> str:
     """What an audit's sheet calls a photo, in place of its file name. `picture_key` is `Picture.key`."""
     return f"photo-{picture_key[:12]}"
@@ -82,7 +125,12 @@ def _objects_in(row: Mapping[str, Any]) -> Any:
     """What a row lists: its `objects`, or else the one that its `word` and `verdict` give. None if it has neither."""
     if "word" in row and "objects" not in row:
         return [row] if row["word"] or row.get("verdict") else []
-    if not isinstance(cell := row.get("objects"), str):
+    return _listed_in(row.get("objects"))
+
+
+def _listed_in(cell: Any) -> Any:
+    """A list that a table may hold as text."""
+    if not isinstance(cell, str):
         return cell
     for parse in (json.loads, ast.literal_eval):  # pandas writes a list into a cell as Python shows it
         try:
@@ -106,7 +154,9 @@ def _caption_labels(rows: list[dict[str, Any]]) -> CaptionLabels:
         raise ValueError("it needs an id, or an image and a caption")
     first, *others = map(_objects_in, rows)
     objects = None if first is None else read_objects(sum(others, first))
-    return CaptionLabels(id_ or None, image or None, caption, objects, (labeller or "").strip())
+    listed = _listed_in(rows[0].get("details"))
+    details = None if listed is None else read_details(listed)
+    return CaptionLabels(id_ or None, image or None, caption, objects, (labeller or "").strip(), details)
 
 
 def read_labels(path: str | Path) -> list[CaptionLabels]:
@@ -114,7 +164,8 @@ def read_labels(path: str | Path) -> list[CaptionLabels]:
 
     A row is a caption, `{id, image, caption, objects: [{word, verdict}], labeller}`, or else one of its objects, with
     `word` and `verdict` in place of `objects`. It needs an `id`, or else `image` and `caption`. `image` is a file
-    name, or a path from the sheet's folder.
+    name, or a path from the sheet's folder. A caption's row may also have
+    `details: [{quote, start, kind, claim, verdict}]`.
     """
     path = Path(path).expanduser()
     captions: dict[object, dict[int, dict[str, Any]]] = {}
