@@ -9,7 +9,7 @@ from tests.conftest import REPOSITORY
 
 # A part may import those before it.
 LAYERS = ["errors", "processes", "spreadsheets", "files", "content", "fingerprint", "recipes", "components", "ranks"]
-LAYERS += ["progress", "objects", "metrics", "data", "messages", "backbone", "servers", "artifacts"]
+LAYERS += ["progress", "objects", "claims", "metrics", "data", "messages", "backbone", "servers", "artifacts"]
 LAYERS += ["checking", "decoding", "benchmarks", "reporting", "vlm"]
 LAYERS += ["datamodule", "lightning_base", "callbacks", "probing", "methods", "auditing", "commands"]
 

@@ -1,14 +1,15 @@
-"""Fitting a verifier's weights and threshold to labelled objects."""
+"""Fitting a verifier's weights and threshold to labelled claims."""
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from statistics import fmean
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lit_hallu.checking.fits import Fit, photo_mark
+from lit_hallu.checking.fits import Fit, photo_mark, shifted
 from lit_hallu.checking.regressions import Fitted
 from lit_hallu.checking.signals import Query
 from lit_hallu.checking.verifiers import Verifier
@@ -21,17 +22,21 @@ _PROBE_PENALTIES = (30.0, 100.0, 300.0, 1000.0, 3000.0, 10000.0)
 
 @dataclass(frozen=True)
 class Examples:
-    """Objects whose truth is known, each with the id of its photo."""
+    """Claims whose truth is known, each with the id of its photo. `present` is True for a true one.
+
+    `extracted` are all the claims that `check` finds in the same texts, which include some that labellers skip.
+    """
 
     queries: list[Query]
     present: list[bool]
     images: list[Hashable]
+    extracted: list[Query] = field(default_factory=list)
 
 
 def require_both(present: Sequence[bool]) -> None:
     if len(set(present)) < 2:
         raise UserError(
-            f"Verifiers need true and hallucinated objects, and these {len(present)} do not have both. Use more photos."
+            f"Verifiers need true and false claims, and these {len(present)} do not have both. Use more photos."
         )
 
 
@@ -90,8 +95,17 @@ def threshold_keeping(confidences: Tensor, share: float) -> float:
     return math.nextafter(float(kept), -math.inf)
 
 
+def shift_to_rate(risks: Sequence[float], rate: float) -> float:
+    """The shift of their log-odds at which the risks have that mean, by bisection."""
+    low, high = -8.0, 8.0
+    while high - low > 1e-4:
+        middle = (low + high) / 2
+        low, high = (middle, high) if fmean(shifted(risk, middle) for risk in risks) < rate else (low, middle)
+    return round(low, 3)
+
+
 def calibrate_verifier(verifier: Verifier, examples: Examples, keep_true: float, fitted_on: str) -> Calibration:
-    """Fits a bound verifier's weights, if it has any, and the threshold that keeps that share of the true objects."""
+    """Fits a bound verifier's weights, if it has any, and the threshold that keeps that share of the true claims."""
     require_both(examples.present)
     present = torch.tensor(examples.present)
     if not isinstance(verifier, Fitted):
@@ -99,11 +113,20 @@ def calibrate_verifier(verifier: Verifier, examples: Examples, keep_true: float,
         return Calibration(confidences, threshold_keeping(confidences[present], keep_true))
     signals, calibrations = verifier.signals(examples.queries), []
     photos = sorted({photo_mark(picture) for query in examples.queries if (picture := query.prompt.picture)})
-    origin = {"verifier": verifier.name, "models": verifier.models(full=True), "fitted_on": fitted_on}
+    origin = {
+        "verifier": verifier.name,
+        "claims": verifier.claims,
+        "models": verifier.models(full=True),
+        "fitted_on": fitted_on,
+    }
+    of_extracted = verifier.signals(examples.extracted) if examples.extracted else None
     for names in verifier.variants(list(signals)):
         weights, bias, confidences = fit_weights({name: signals[name] for name in names}, present, examples.images)
         threshold = threshold_keeping(confidences[present], keep_true)
         numbers = {"photos": " ".join(photos), "threshold": threshold, "bias": bias, "weights": weights}
-        calibrations.append((confidences, Fit.model_validate(origin | numbers)))
+        fit = Fit.model_validate(origin | numbers)
+        if of_extracted:
+            fit.rate_shift = shift_to_rate((1 - fit(of_extracted)).tolist(), 1 - fmean(examples.present))
+        calibrations.append((confidences, fit))
     confidences, main = calibrations[0]
     return Calibration(confidences, main.threshold, tuple(fit for _, fit in calibrations))

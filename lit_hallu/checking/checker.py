@@ -14,13 +14,13 @@ from lit_hallu.backbone.helpers import BoxScorer, Helper, Matcher
 from lit_hallu.backbone.loading import ModelSettings
 from lit_hallu.checking import signals
 from lit_hallu.checking.fits import Fit, ModelId
-from lit_hallu.checking.regressions import Fitted
+from lit_hallu.checking.regressions import AllKinds
 from lit_hallu.checking.signals import INSTRUCTION, Query
 from lit_hallu.errors import UserError
 
 
 @dataclass(eq=False, kw_only=True)
-class Checker(Fitted):
+class Checker(AllKinds):
     """A calibrated combination of signals. Its confidence is the probability that the object is in the image.
 
     The model is asked whether the object is there, and the signals are its Yes/No margin and the state that it answers
@@ -78,12 +78,6 @@ class Checker(Fitted):
             return self
         twin = copy.copy(self)
         twin.context = False
-        vars(twin).pop("fitted", None)
-        return twin
-
-    def for_details(self) -> Self:
-        twin = copy.copy(self)
-        twin._claims = "details"
         vars(twin).pop("fitted", None)
         return twin
 

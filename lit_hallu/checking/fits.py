@@ -24,6 +24,12 @@ def photo_mark(picture: Picture) -> str:
     return picture.key[:10]
 
 
+def shifted(probability: float, shift: float) -> float:
+    """The probability whose log-odds are greater by `shift`."""
+    scaled = probability * math.exp(shift)
+    return scaled / (scaled + 1 - probability)
+
+
 class OtherModel(UserError):
     """A file of fits has none for this model."""
 
@@ -73,6 +79,7 @@ class Fit(BaseModel):
     fitted_on: str = ""
     photos: str = ""  # the start of the key of each, to tell when the fit is measured on its own photos
     threshold: float = 0.5
+    rate_shift: float = 0.0  # added to the log-odds that a claim is false, so that estimated rates match labelled ones
     bias: float = 0.0
     weights: Mapping[str, float | list[float]] = Field(min_length=1)
 

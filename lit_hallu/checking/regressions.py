@@ -1,15 +1,16 @@
 """Verifiers whose weights are fitted to one model."""
 
+import copy
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self
 
 from torch import Tensor
 
 from lit_hallu.checking import signals
-from lit_hallu.checking.fits import Fit, ModelId, find_fits, shipped_fits
+from lit_hallu.checking.fits import Fit, ModelId, find_fits, shifted, shipped_fits
 from lit_hallu.checking.signals import INSTRUCTION, Query
 from lit_hallu.checking.verifiers import Verifier
 from lit_hallu.errors import OptionError
@@ -25,8 +26,6 @@ class Fitted(Verifier):
     """
 
     fit: str | Path | None = None
-
-    _claims = "objects"
 
     def signals(self, queries: Sequence[Query], names: Collection[str] | None = None) -> dict[str, Tensor]:
         """By name, a number (queries,) or a state (queries, width). `names` says which are needed; None is all."""
@@ -49,8 +48,13 @@ class Fitted(Verifier):
 
     def stored_fits(self) -> list[Fit]:
         """Those of the file `fit`. For claims that it does not cover, the shipped ones serve."""
-        fits = [fit for fit in find_fits(self.name, self.models(), self.fit) if fit.claims == self._claims]
-        return fits or [fit for fit in find_fits(self.name, self.models()) if fit.claims == self._claims]
+        fits = [fit for fit in find_fits(self.name, self.models(), self.fit) if fit.claims == self.claims]
+        return fits or [fit for fit in find_fits(self.name, self.models()) if fit.claims == self.claims]
+
+    @property
+    def claims(self) -> Literal["objects", "details"]:
+        """Which claims this copy rates. Each has weights and a threshold of its own."""
+        return "objects"
 
     def choose_fit(self) -> Fit:
         return next(iter(self.stored_fits()), None) or self.unfitted()
@@ -66,6 +70,9 @@ class Fitted(Verifier):
     @property
     def is_probability(self) -> bool:
         return bool(self.fitted.models)
+
+    def risk(self, confidence: float) -> float:
+        return shifted(1 - confidence, self.fitted.rate_shift) if self.is_probability else super().risk(confidence)
 
     def confidences(self, queries: Sequence[Query]) -> Tensor:
         return self.fitted(self.signals(queries, self.fitted.weights.keys()))
@@ -90,6 +97,32 @@ class Fitted(Verifier):
             return super().describe()
         fitted = {"digest": digest(self.fitted.model_dump())[:16], "on": self.fitted.fitted_on}
         return super().describe() | {"fitted": fitted}
+
+
+class AllKinds(Fitted):
+    """A fitted verifier whose signals come from `Query.question`, so that it can rate details too."""
+
+    _claims: Literal["objects", "details"] = "objects"
+
+    @property
+    def claims(self) -> Literal["objects", "details"]:
+        return self._claims
+
+    def for_details(self) -> Self:
+        twin = copy.copy(self)
+        twin._claims = "details"
+        vars(twin).pop("fitted", None)
+        return twin
+
+    def notes(self) -> list[str]:
+        notes = super().notes()
+        if self.is_probability and not self.for_details().is_probability:
+            notes.append("The verifier has fitted weights for objects, but none for details. Calibrate it again.")
+        return notes
+
+    def describe(self) -> dict[str, Any]:
+        described = super().describe()
+        return described | {"details": Fitted.describe(self.for_details())["fitted"]} if self._backbone else described
 
 
 class Probe(Fitted):

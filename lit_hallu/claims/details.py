@@ -240,6 +240,7 @@ class Reading:
         words, last = adjective.words, adjective.words[-1].word.text
         is_opinion = last in vocabulary.OPINIONS and words[0].word.text != "partially"
         is_opinion |= words[-1].word.form == "ing"  # "farming clothes" names a sort of clothes
+        is_opinion |= any(part.text == "to" for part in adjective.needs)  # "hard to say"
         if last == "single":
             self._count(adjective, subject)
         elif not is_opinion and words[0].word.text not in vocabulary.GUESSES:
@@ -295,7 +296,7 @@ class Reading:
             link, target = "wearing", target.needs[0]  # the preposition names no place
         if target and lemma == "have":
             self._have(verb, target, subject, negated)
-        elif target and is_empty:
+        elif target and (is_empty or target.items[0].role == "quote"):
             self._read(target, subject, negated)
         elif target and target.role == "preposition" and target.needs[0].role == "verb":  # "preparing to hit a ball"
             inner = target.needs[0]

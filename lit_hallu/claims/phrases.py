@@ -152,6 +152,10 @@ class _Parser:
                 return self.list_of(items)
             items.append(following)
 
+    def at_side(self) -> bool:
+        """Whether "left of" or "right of" follows as a preposition, and not as a noun."""
+        return self.peek().word.text in ("left", "right") and self.peek(1).word.text == "of"
+
     def starts_clause(self) -> bool:
         """Whether a subject and its verb follow."""
         if self.peek().tag not in ("DET", "NUM", "NOUN", "ADJ", "PRON"):
@@ -252,7 +256,9 @@ class _Parser:
 
     def noun(self, is_subject: bool = False) -> Phrase | None:
         """A noun with its owner and all that describes it. It needs its owner: "the dog's tail", "a slice of cake"."""
-        follows_with = self.peek(-1).word.text == "with" or (self.peek(-1).tag == "CONJ" and self.peek().word.text in OWNING and not is_subject)
+        follows_with = self.peek(-1).word.text == "with" or (
+            self.peek(-1).tag == "CONJ" and self.peek().word.text in OWNING and not is_subject
+        )
         if not (noun := self.bare_noun()):
             return self.quote()
         while self.peek().tag == "POSS":
@@ -280,7 +286,9 @@ class _Parser:
     def preposition(self) -> Phrase | None:
         first = self.at
         self.take(_is_adverb)
-        words = self.take(lambda token: token.tag == "PREP" or token.word.text in ("close", "without"))
+        words = self.take(
+            lambda token: token.tag == "PREP" or token.word.text in ("close", "without") or self.at_side()
+        )
         if words and self.peek().tag == "VERB" and self.peek(1).tag != "NOUN":
             target = self.verb()  # "to hit the ball", "of catching a pitch"
         else:
@@ -292,7 +300,7 @@ class _Parser:
         first = self.at
         self.take(_is_adverb)
         token = self.peek()
-        if token.tag != "VERB" and token.word.text not in _HAVE:
+        if (token.tag != "VERB" and token.word.text not in _HAVE) or self.at_side():
             return self.back_to(first)
         if token.word.verb in vocabulary.COMMENTING_VERBS:
             self.at = first
@@ -302,7 +310,7 @@ class _Parser:
         if self.peek().tag == "PREP" and self.peek(1).tag in ("MARK", "CONJ"):  # "is sitting down"
             words.append(self.peek())
             self.at += 1
-        target = None if self.peek().word.text == "close" else self.listed(self.adjective_or_noun)
+        target = None if self.peek().word.text == "close" or self.at_side() else self.listed(self.adjective_or_noun)
         if target:
             return self.since(first, "verb", words, target)
         lemma, place = token.word.verb, self.peek().word.text in vocabulary.PLACES
@@ -399,7 +407,7 @@ class _Parser:
             return None
         if text == "being":
             return self.predicate()
-        if text == "close":
+        if text == "close" or self.at_side():
             return self.preposition()
         if self.peek().tag == "ADJ" or text in vocabulary.PLACE_ADVERBS or text in WORDS["after_nouns"]:
             return self.adjective_or_noun()
@@ -475,7 +483,7 @@ def parse_sentences(text: str) -> list[Phrase]:
     for start, end in units(text, "sentence"):
         tokens = [replace(each, start=start + each.start, end=start + each.end) for each in parse(text[start:end])]
         tokens = _join_hyphenated(tokens)
-        if token_at(tokens, 0).tag == "NUM" and token_at(tokens, 1).word.text in (".", ")"):
+        if len(tokens) > 2 and tokens[0].word.text.isdigit() and tokens[1].word.text in (".", ")"):
             tokens = tokens[2:]
         while tokens and tokens[-1].tag == "MARK" and tokens[-1].word.text not in '")\u201d':
             tokens.pop()

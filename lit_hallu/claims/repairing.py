@@ -23,7 +23,9 @@ def _with_article(noun: str) -> str:
 
 
 class _Repair:
-    def __init__(self, text: str, false: Sequence[Claim]) -> None:
+    def __init__(self, text: str, claims: Sequence[Claim]) -> None:
+        false = [claim for claim in claims if claim.invented]
+        self.named_once = [c for c in claims if c.names_object and not c.invented and len(c.mentions) == 1]
         self.text, self.reading = text, Reading(answer_in_place(text))
         spans = {(claim.kind, span) for claim in false for span in claim.mentions}
         known = [(claim, phrase) for claim, phrase in self.reading.details if (claim.kind, claim.mentions[0]) in spans]
@@ -81,7 +83,11 @@ class _Repair:
         kept = [index for index, each in enumerate(written) if each]
         if kept and len(kept) < len(items):
             first, last = items[kept[0]], items[kept[-1]]
-            if first.role == items[0].role == "noun" and not first.opener and items[0].opener in ("a", "an", "the", "no"):
+            if (
+                first.role == items[0].role == "noun"
+                and not first.opener
+                and items[0].opener in ("a", "an", "the", "no")
+            ):
                 is_counted = items[0].opener in ("the", "no") or not first.words[-1].word.plural
                 written[kept[0]] = _with_article(f"{items[0].opener} " * is_counted + written[kept[0]])
             if separators[kept[-1]].strip() == "," and last.role == items[-1].role:
@@ -90,12 +96,21 @@ class _Repair:
                 separators[kept[-1]] = re.sub(r", (?=and|or)", " ", separators[kept[-1]])
         return "".join(separators[index] * (index != kept[0]) + written[index] for index in kept)
 
+    def _lone_subject(self, clause: Phrase) -> str:
+        """Without its colour, "The bus is red" still claims a bus, if the text names it nowhere else."""
+        subject = clause.needs[0] if clause.role == "clause" else clause
+        if subject.role == "noun" and not any(map(self._is_false, subject.walk())):
+            for claim in self.named_once:
+                if claim.end == subject.words[-1].end:
+                    return claim.statement.removesuffix(".").lower()
+        return ""
+
     def sentence(self, start: int, end: int) -> str:
         """The text between these offsets, with its list marker and closing mark if any of its words remain."""
         written, done, trees = "", start, [each for each in self.reading.sentences if start <= each.start < end]
         remains = not trees
         for tree in trees:
-            kept = self.write(tree)
+            kept = self.write(tree) or self._lone_subject(tree)
             remains |= bool(kept)
             if self.text[tree.start].isupper():
                 kept = kept[:1].upper() + kept[1:]
@@ -121,9 +136,9 @@ def repair(text: str, claims: Sequence[Claim]) -> str:
     >>> repair(text, [replace(claim, invented=claim.word in ("old", "tree")) for claim in find_claims(text)])
     'A red bus stands. It has a flat tire.'
     """
-    if not (false := [claim for claim in claims if claim.invented]):
+    if not any(claim.invented for claim in claims):
         return text
-    editor, repaired = _Repair(text, false), ""
+    editor, repaired = _Repair(text, claims), ""
     for start, end in units(text, "sentence"):
         if sentence := editor.sentence(start, end):
             repaired += sentence

@@ -52,8 +52,8 @@ NAMING = _words("back dining front game living parking side top")
 
 # Prepositions that say where a thing is, without the help of a verb.
 PLACES = _words(
-    """above against alongside amid among around at atop behind below beneath beside between by close in inside near
-    next on opposite outside under underneath within"""
+    """above against alongside amid among around at atop behind below beneath beside between by close in inside left near
+    next on opposite right outside under underneath within"""
 )
 DIRECTIONS = _words("across along down from into off onto out over past through to toward towards up")
 # Verbs that add nothing to the place or the thing that follows them: "is located on the left", "shows a dog".
