@@ -69,7 +69,7 @@ class Checker(AllKinds):
         """With `context`, a fit that reads the text, if there is one."""
         fits = self.stored_fits()
         allowed = [fit for fit in fits if self.context is not False or not signals.CONTEXT & fit.weights.keys()]
-        if self.fit and not allowed:
+        if self.fit and fits and not allowed:
             raise UserError(f"verify.fit={self.fit} holds a checker that needs verify.context=true.")
         return max(allowed, key=lambda fit: len(fit.weights)) if allowed else self.unfitted()
 

@@ -18,12 +18,13 @@ MATERIALS = NOUNS["materials"] | _words("glass paper straw")
 # Adjectives that no picture refutes: mood, praise, emphasis, and remarks on the photograph.
 OPINIONS = _words(
     """able actual additional aesthetic architectural artistic basic beautiful blurred blurry central certain charming
-    close close-up facial comfortable common cozy delicious designed detailed different distinct distinctive dramatic dynamic elegant
-    enjoyable entire essential evident familiar first focused following fresh functional general good great healthy
-    ideal important indicative interesting inviting key left likely lively lovely main more most necessary nice notable
-    noticeable other overall own particular peaceful perfect picturesque pleasant popular possible present primary
-    prominent ready regular relaxed right safe same second serene several significant similar simple slight specific
-    standard stunning suitable surrounding tranquil typical unique upper lower useful various visible visual whole"""
+    close close-up facial comfortable common cozy delicious designed detailed different distinct distinctive dramatic
+    dynamic elegant enjoyable entire essential evident familiar first focused following fresh functional general good
+    great healthy ideal important indicative interesting inviting key left likely lively lovely main more most necessary
+    nice notable noticeable other overall own particular peaceful perfect picturesque pleasant popular possible present
+    primary prominent ready regular relaxed right safe same second serene several significant similar simple slight
+    specific standard stunning suitable surrounding tranquil typical unique upper lower useful various visible visual
+    whole"""
 )
 GUESSES = _words("likely possibly probably perhaps maybe presumably potentially")
 # Adverbs that are claims of their own: "is standing outdoors".
@@ -37,23 +38,23 @@ SCENE_HEADS = _words("scene setting environment setup")  # they name a kind of s
 LAYERS = _words("background foreground")
 # Their adjectives describe their owner: "has a red colour".
 PROPERTIES = _words(
-    """aesthetic appearance color colour design feel finish hue look manner material palette position scheme shade shape size
-    style texture tone"""
+    """aesthetic appearance color colour design feel finish hue look manner material palette position scheme shade shape
+    size style texture tone"""
 )
 PARTS = NOUNS["parts"] | NOUNS["body"] | _words("background expression pattern")
 AMOUNTS = NOUNS["amounts"] | _words("collection combination layer number piece row")
 # After a preposition these name no place: "in addition", "in a way that".
 IDIOMS = _words(
-    """activity addition attention case contrast detail fact format general order pace part process purpose speed summary term
-    way"""
+    """activity addition attention case contrast detail fact format general order pace part process purpose speed
+    summary term way"""
 )
 # The dictionary has these as adjectives, but before a noun they are part of its name: "the front row".
 NAMING = _words("back dining front game living parking side top")
 
 # Prepositions that say where a thing is, without the help of a verb.
 PLACES = _words(
-    """above against alongside amid among around at atop behind below beneath beside between by close in inside left near
-    next on opposite right outside under underneath within"""
+    """above against alongside amid among around at atop behind below beneath beside between by close in inside left
+    near next on opposite right outside under underneath within"""
 )
 DIRECTIONS = _words("across along down from into off onto out over past through to toward towards up")
 # Verbs that add nothing to the place or the thing that follows them: "is located on the left", "shows a dog".
@@ -71,7 +72,7 @@ POSTURES = _words("park seat perch")  # passives that say something without thei
 PREPOSITIONAL_VERBS = _words("engage gaze hold look participate point reach smile stare")
 # They open a comment, which claims nothing: ", suggesting that it is cold", "is used for racing".
 COMMENTING_VERBS = WORDS["inferring"] | _words(
-    """add allow associate blur complement consider contrast contribute create design draw enhance ensure give help intend
-    know match mean offer provide represent resemble serve"""
+    """add allow associate blur complement consider contrast contribute create design draw enhance ensure give help
+    intend know match mean offer provide represent resemble serve"""
 )
 COMMENTING_ADVERBS = _words("commonly generally often traditionally typically usually")
