@@ -3,7 +3,7 @@
 from lit_hallu.callbacks.cost import TrainingCost
 from lit_hallu.callbacks.evaluation import EpochEvaluation
 from lit_hallu.callbacks.micro_batching import MicroBatching
+from lit_hallu.callbacks.offloading import Offloading
 from lit_hallu.callbacks.progress import TrainingProgress
-from lit_hallu.callbacks.turns import TakeTurns
 
-__all__ = ["EpochEvaluation", "MicroBatching", "TakeTurns", "TrainingCost", "TrainingProgress"]
+__all__ = ["EpochEvaluation", "MicroBatching", "Offloading", "TrainingCost", "TrainingProgress"]

@@ -21,7 +21,11 @@ if TYPE_CHECKING:
 
 
 def calibrate(*arguments: str) -> "Results":
-    """Takes the command's `key=value` arguments."""
+    """Fits a verifier, writes a recipe that uses it, and returns its scores.
+
+    Args:
+        *arguments: `key=value` strings, as on the command line, such as `"data.root=coco"`.
+    """
     settings = Settings(arguments)
 
     from lit_hallu.commands.calibration import fit_verifier

@@ -31,7 +31,11 @@ class _Lines(std_tqdm):
 
 
 def enable(shown: bool) -> bool:
-    """Switch all of lit_hallu's progress on or off, and return the former setting. `TQDM_DISABLE=1` also hides it."""
+    """Switch all of lit_hallu's progress on or off, and return the former setting. `TQDM_DISABLE=1` also hides it.
+
+    Args:
+        shown: Whether bars and lines of progress are shown.
+    """
     global _shown
     former, _shown = _shown, shown
     return former

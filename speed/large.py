@@ -13,7 +13,7 @@ from transformers import AutoModelForImageTextToText
 
 from lit_hallu.backbone import Backbone
 from lit_hallu.backbone.loading import Source, measure
-from lit_hallu.callbacks import TakeTurns
+from lit_hallu.callbacks import Offloading
 from lit_hallu.callbacks.cost import memory_in_use
 from lit_hallu.commands.config.settings import Settings
 from lit_hallu.data.dataset import Dataset
@@ -62,7 +62,7 @@ def _measure(settings: Settings, backbone: Backbone, data: Dataset) -> list[Rati
     _, caching = timed(lambda: backbone.cache_states(list(exchanges.values())))
     samples = [MixSample((key,), limit, *((key, (0, 1)) if at % 5 == 0 else ())) for at, key in enumerate(exchanges)]
     method, samples = obliviate_of(settings, backbone), samples[:_WHOLE_SAMPLES]
-    head, ours = train_cached(method, samples, TakeTurns(backbone))
+    head, ours = train_cached(method, samples, Offloading(backbone))
     backbone.generate(prompts[:_WHOLE_SAMPLES], limit, backbone.head.with_weight(head))
     peak, weights = memory_in_use(device), measure(backbone.source, backbone.dtype).language_parameters
     share = 2 * weights * tokens / caching / _peak_flops(backbone)

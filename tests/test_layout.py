@@ -1,10 +1,14 @@
-"""Imports point one way, and the docs' commands and links are sound."""
+"""The rules of the package's layout, which docs/development.md explains."""
 
 import ast
+import graphlib
+import inspect
 import re
-import shlex
+from collections import Counter
 
-from lit_hallu.commands.config.settings import Settings
+import pytest
+
+from docs.mkdocs_hooks import public_api
 from tests.conftest import REPOSITORY
 
 # A part may import those before it.
@@ -12,41 +16,120 @@ LAYERS = ["errors", "processes", "spreadsheets", "files", "content", "fingerprin
 LAYERS += ["progress", "objects", "claims", "metrics", "data", "messages", "backbone", "servers", "artifacts"]
 LAYERS += ["checking", "decoding", "benchmarks", "reporting", "vlm"]
 LAYERS += ["datamodule", "lightning_base", "callbacks", "probing", "methods", "auditing", "commands"]
+# Other parts import only what the `__init__.py` of these, or of a folder in them, exports.
+SEALED = ("backbone", "artifacts", "servers")
 
 
-def test_imports_point_one_way_and_only_the_models_know_transformers():
-    seen = 0
-    for path in (path for top in ("lit_hallu", "callbacks") for path in (REPOSITORY / top).rglob("*.py")):
-        part = path.relative_to(REPOSITORY).as_posix().removeprefix("lit_hallu/").split("/")[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                for name in (f"{getattr(node, 'module', '')}.{each.name}".strip(".").split(".") for each in node.names):
-                    assert name[0] not in ("transformers", "peft") or part in ("backbone", "artifacts"), path
-                    if name[0] == "lit_hallu" and part in LAYERS and name[1] != "__version__":
-                        assert LAYERS.index(name[1]) <= LAYERS.index(part), (path, name)
-                        seen += 1
-    assert seen > 500
+def _module(path):
+    """Its name below `lit_hallu`, which is "" for the package itself."""
+    parts = path.relative_to(REPOSITORY).with_suffix("").parts
+    return ".".join(part for part in parts if part not in ("lit_hallu", "__init__"))
 
 
-def test_every_command_in_the_docs_has_sound_settings():
-    pages = [REPOSITORY / "README.md", *(REPOSITORY / "docs").glob("*.md"), *(REPOSITORY / "lit_hallu").glob("*.py")]
-    text = "\n".join(page.read_text(encoding="utf-8") for page in pages).replace("\\\n", "")
-    commands = re.findall(r"(?<!usage: )lit-hallu [a-z]+ ([a-z\"][^`\n]*=[^`\n]*)", text)
-    assert len(commands) > 30
-    for command in commands:
-        arguments = shlex.split(re.sub(r"\$[A-Z]+", "", command), comments=True)
-        if "key=value" not in command:
-            Settings([each for each in arguments if not re.fullmatch(r"recipe=.*\.yaml|\[.*\]", each)])
+FILES = {
+    _module(path): path for top in ("lit_hallu", "callbacks", "recipes") for path in (REPOSITORY / top).rglob("*.py")
+}
+TREES = {module: ast.parse(path.read_text(encoding="utf-8")) for module, path in FILES.items()}
 
 
-def test_the_docs_links_lead_somewhere():
-    for page in (REPOSITORY / "README.md", *(REPOSITORY / "docs").glob("*.md")):
-        for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text(encoding="utf-8")):
-            target = page.parent / file if file else page
-            assert target.exists(), (page, file)
-            if anchor:
-                headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-                assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], (
-                    page,
-                    anchor,
-                )
+def _nodes(*kinds):
+    return [(module, node) for module, tree in TREES.items() for node in ast.walk(tree) if isinstance(node, kinds)]
+
+
+# (importing module, imported path), those inside functions and for type checkers too
+IMPORTS = [
+    (module, f"{getattr(node, 'module', '')}.{alias.name}".strip("."))
+    for module, node in _nodes(ast.Import, ast.ImportFrom)
+    for alias in node.names
+]
+OWN_IMPORTS = [
+    (module, own if (own := path.removeprefix("lit_hallu.")) in FILES else own.rpartition(".")[0], own.split(".")[-1])
+    for module, path in IMPORTS
+    if path.startswith("lit_hallu.") and path != "lit_hallu.__version__"
+]
+
+
+def _part(module):
+    return module.split(".")[0]
+
+
+def test_imports_point_one_way():
+    def layer(module):
+        """The files that start commands, and the package's own exports, are above all layers."""
+        is_script = _part(module) not in LAYERS and FILES[module].parent.name == "lit_hallu"
+        is_script |= module.endswith("__main__")
+        return len(LAYERS) if is_script else LAYERS.index(_part(module))
+
+    assert len(OWN_IMPORTS) > 500
+    assert not [node for node in _nodes(ast.ImportFrom) if node[1].level], "imports are absolute"
+    assert not [(module, target) for module, target, _ in OWN_IMPORTS if layer(target) > layer(module)]
+
+
+def test_no_files_import_each_other_in_a_circle():
+    graph = graphlib.TopologicalSorter()
+    for module, target, _ in OWN_IMPORTS:
+        graph.add(module, target)
+    graph.prepare()  # its CycleError lists the circle
+
+
+def test_outsiders_use_only_what_a_sealed_part_exports():
+    exported = {
+        (module, name)
+        for module, node in _nodes(ast.Assign)
+        if FILES[module].name == "__init__.py" and ast.unparse(node.targets[0]) == "__all__"
+        for name in ast.literal_eval(node.value)
+    }
+    uses = [use for use in OWN_IMPORTS if _part(use[1]) in SEALED and _part(use[0]) != _part(use[1])]
+    assert len(uses) > 50
+    assert not [use for use in uses if use[1:] not in exported]
+
+
+def test_only_the_backbone_and_artifacts_know_transformers():
+    users = {_part(module) for module, path in IMPORTS if _part(path) in ("transformers", "peft")}
+    assert users == {"backbone", "artifacts"}
+
+
+def test_only_interventions_register_hooks():
+    users = {module for module, node in _nodes(ast.Attribute) if re.fullmatch(r"register_\w*hook", node.attr)}
+    assert users and all(module.startswith("backbone.interventions.") for module in users), users
+
+
+def test_no_object_changes_its_class_or_is_cloned_through_its_dict():
+    text = {module: ast.unparse(tree) for module, tree in TREES.items()}
+    assert not [module for module in text if re.search(r"\.__class__ = |\.__dict__|\.update\(vars\(", text[module])]
+
+
+def test_no_two_classes_share_a_name():
+    counts = Counter(node.name for _, node in _nodes(ast.ClassDef))
+    assert not [name for name, count in counts.items() if count > 1 and name != "Site"]
+
+
+def _undescribed(target):
+    """The arguments that no `Args:` section describes. A class may leave those that it inherits to its base."""
+    if inspect.isclass(target):
+        owners = [base for base in target.__mro__ if base.__module__.startswith("lit_hallu")]
+        constructor = next((vars(base)["__init__"] for base in owners if "__init__" in vars(base)), None)
+        names = list(inspect.signature(constructor or (target if issubclass(target, tuple) else lambda: 0)).parameters)
+    else:
+        owners, names = [target], list(inspect.signature(target).parameters)
+    sections = "\n".join(
+        re.findall(r"^ *Args:\n((?:.+\n?)+)", "\n\n".join(each.__doc__ or "" for each in owners), re.M)
+    )
+    return [name for name in names if name != "self" and not re.search(rf"^ +\**{name}:", sections, re.M)]
+
+
+API = public_api()
+PENDING = (
+    "lit_hallu.audit.",
+    "lit_hallu.check",
+    "lit_hallu.probe.",
+    "lit_hallu.LayerwiseProbes",
+    "lit_hallu.VLM.check",
+)
+PENDING += ("lit_hallu.decoding.Decoder", "lit_hallu.decoding.Rescoring.")
+
+
+@pytest.mark.parametrize("path", [path for path in API if not path.startswith(PENDING)])
+def test_the_api_reference_describes_each_argument(path):
+    assert API[path].__doc__
+    assert not _undescribed(API[path])

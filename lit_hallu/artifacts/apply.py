@@ -85,12 +85,12 @@ def put_into(model: Any, file: HeadFile) -> None:
 def apply_head(model: Model, place: str | Path | HeadFile) -> Model:
     """Put a trained head or edit into a transformers model, in place, and return the model.
 
-    `place` is a file, a run folder, a hub id or an `hf://` path. What was trained on another base model is refused,
-    and leaves the model as it was. A tied head is untied. A low-rank edit is merged into fp32 weights; in half
-    precision, where merging would round most of it away, it becomes a peft adapter::
+    A tied head is untied. A low-rank edit is merged into fp32 weights. In half precision, where merging would round
+    most of it away, it becomes a peft adapter.
 
-        model = AutoModelForImageTextToText.from_pretrained("HuggingFaceTB/SmolVLM-256M-Instruct")
-        apply_head(model, "head.safetensors").save_pretrained("my-model")
+    Args:
+        model: A transformers model with an `lm_head`. Another base model than the trained one is refused, unchanged.
+        place: A file, a run folder, a hub id or an `hf://` path.
     """
     file, plain = open_trained(place), plain_model(model)
     if not isinstance(getattr(plain, "lm_head", None), nn.Linear) or not plain.lm_head.weight.is_floating_point():

@@ -43,9 +43,11 @@ def _locate(place: str | Path) -> Path:
 
 
 def open_trained(place: str | Path | HeadFile, cache: str | Path | None = None) -> HeadFile:
-    """The `HeadFile` or `EditFile` at a file, a run folder, a hub id (`user/repo`) or an `hf://` path.
+    """Opens the head or the edit that training wrote.
 
-    `cache` is the one that it was trained with, where the private record of a file outside its run folder is.
+    Args:
+        place: A file, a run folder, a hub id (`user/repo`) or an `hf://` path.
+        cache: The cache that it was trained with, which has the private record of a file outside its run folder.
     """
     if isinstance(place, HeadFile):
         return place

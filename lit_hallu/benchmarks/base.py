@@ -116,8 +116,7 @@ def is_ours(record: Record) -> bool:
 class Benchmark(Component):
     """The base class of benchmarks. `load` gives one its items, and `score` turns a reply to each into an `Outcome`.
 
-    Args:
-        *arguments: A subclass's constructor arguments are its options. This class has none.
+    A subclass's constructor arguments are its options.
 
     >>> class Brevity(Benchmark):
     ...     def load(self, data):
@@ -149,11 +148,19 @@ class Benchmark(Component):
             cls.title = cls.__name__
 
     def load(self, data: Dataset) -> Self:
-        """Returns `self.with_items(items, data)`. Raises `Unavailable` if the data cannot serve."""
+        """Returns `self.with_items(items, data)`. Raises `Unavailable` if the data cannot serve.
+
+        Args:
+            data: The data set, whose `val_photos` a benchmark may ask about.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define load(data).")
 
     def score(self, replies: Sequence[Reply]) -> Outcome:
-        """Scores one reply for each item, in the items' order. Returns `self.means(...)` or `self.outcome(...)`."""
+        """Returns `self.means(...)` or `self.outcome(...)`.
+
+        Args:
+            replies: One for each item, in the items' order.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define score(replies).")
 
     def with_items(self, items: Sequence[Item], data: Dataset | None = None, origin: str | None = None) -> Self:
@@ -177,7 +184,7 @@ class Benchmark(Component):
 
     def for_answers(self, records: Sequence[Record], sources: Sources) -> Matches:
         """Sets the items that another tool's records answer, and pairs each record with its item's id."""
-        vars(self).update(vars(self.loaded(sources.data)))
+        self.with_items((self.load(sources.data) or self).items, sources.data)
         return [(str(record.get("id", record.get("question_id"))), record) for record in records]
 
     def own_items(self, records: Sequence[Record]) -> list[Item] | None:

@@ -43,6 +43,8 @@ def _require_same_run(folder: Path, identity: dict[str, Any], settings: Settings
     stored = read_json(folder / "run.json")
     if not (isinstance(stored, dict) and "command" in stored):
         raise UserError(f"{folder} has a run.json that lit_hallu did not write. Choose another folder with out=.")
+    if stored["command"] == "audit":  # its labels may come back after an upgrade, and its record has never changed
+        stored["format"] = FORMAT
     if stored.get("format") != FORMAT:
         raise UserError(
             f"{folder} has a run.json that this release of lit_hallu did not write, so it stays as it is. Choose "

@@ -40,6 +40,11 @@ class Method(FrozenModule):
     Validation captions held-back training photos, and logs `held_back/*` and `guard/passed`. After `fit`, the module
     holds the last weights that passed the guard, or else the largest share of the first update that does.
     `trainer.test` logs the benchmarks. For a method of your own, start from `Tuning` or `HeadMethod`.
+
+    Args:
+        vlm: the frozen model.
+        guard: the floors and ceilings that an epoch must keep.
+        seed: of any random choice.
     """
 
     title: ClassVar[str] = ""
@@ -92,7 +97,11 @@ class Method(FrozenModule):
         return Workload(captions=photos)
 
     def prepare(self, data: Dataset) -> Iterable[Picture | None]:
-        """The long work before the first step, such as mining. Returns the pictures that the method trains on."""
+        """The long work before the first step, such as mining. Returns the pictures that the method trains on.
+
+        Args:
+            data: The data set. `self.held_back(data)` are the photos to leave out.
+        """
         raise NotImplementedError
 
     def current(self) -> tuple[Backbone, Head | None]:

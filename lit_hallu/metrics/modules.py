@@ -93,9 +93,6 @@ class YesNo(CountingMetric):
 class Accuracy(YesNo):
     """100 * right answers / all answers.
 
-    Args:
-        kwargs: Those of `torchmetrics.Metric`.
-
     >>> float(Accuracy()(["Yes.", "There is no dog."], ["no", "no"]))
     50.0
     """
@@ -106,9 +103,6 @@ class Accuracy(YesNo):
 
 class Precision(YesNo):
     """100 * right yeses / all yeses.
-
-    Args:
-        kwargs: Those of `torchmetrics.Metric`.
 
     >>> float(Precision()(["Yes", "Yes", "No"], ["yes", "no", "yes"]))
     50.0
@@ -121,9 +115,6 @@ class Precision(YesNo):
 class Recall(YesNo):
     """100 * right yeses / questions whose label is yes.
 
-    Args:
-        kwargs: Those of `torchmetrics.Metric`.
-
     >>> float(Recall()(["Yes", "maybe"], ["yes", "yes"]))
     50.0
     """
@@ -134,9 +125,6 @@ class Recall(YesNo):
 
 class F1(YesNo):
     """2 * precision * recall / (precision + recall).
-
-    Args:
-        kwargs: Those of `torchmetrics.Metric`.
 
     >>> float(F1()(["Yes", "Yes", "Yes", "No"], ["yes", "no", "no", "no"]))
     50.0
@@ -149,9 +137,6 @@ class F1(YesNo):
 class TNR(YesNo):
     """True negative rate: 100 * right noes / questions whose label is no.
 
-    Args:
-        kwargs: Those of `torchmetrics.Metric`.
-
     >>> float(TNR()(["Yes.", "There is no dog."], ["no", "no"]))
     50.0
     """
@@ -162,9 +147,6 @@ class TNR(YesNo):
 
 class PBO(YesNo):
     """Prediction balance offset: 100 * yeses / all answers - 50. Zero is best.
-
-    Args:
-        kwargs: Those of `torchmetrics.Metric`.
 
     >>> float(PBO()(["Yes", "Yes", "Yes", "No"], ["yes", "no", "no", "no"]))
     25.0
@@ -253,9 +235,6 @@ class Chair(CountingMetric):
 class ChairS(Chair):
     """CHAIR_S: 100 * captions that mention an absent object / all captions.
 
-    Args:
-        lexicon: The word list, as for `Chair`.
-
     >>> float(ChairS()(["A dog.", "A cat."], [{"dog"}, {"dog"}]))
     50.0
     """
@@ -266,9 +245,6 @@ class ChairS(Chair):
 
 class ChairI(Chair):
     """CHAIR_I: 100 * mentions of absent objects / all mentions. A repeated mention counts again.
-
-    Args:
-        lexicon: The word list, as for `Chair`.
 
     >>> float(ChairI()(["A dog, a dog and a cat by a bus."], [{"dog"}]))
     50.0
@@ -281,9 +257,6 @@ class ChairI(Chair):
 class ObjectPrecision(Chair):
     """100 * named classes that are present / named classes. A class counts once, so this is not 100 - CHAIR_I.
 
-    Args:
-        lexicon: The word list, as for `Chair`.
-
     >>> float(ObjectPrecision()(["A dog, a dog and a cat."], [{"dog"}]))
     50.0
     """
@@ -294,9 +267,6 @@ class ObjectPrecision(Chair):
 
 class ObjectRecall(Chair):
     """100 * present classes that are named / present classes.
-
-    Args:
-        lexicon: The word list, as for `Chair`.
 
     >>> float(ObjectRecall()(["A dog."], [{"dog", "cat"}]))
     50.0
@@ -309,9 +279,6 @@ class ObjectRecall(Chair):
 class ObjectF1(Chair):
     """2 * precision * recall / (precision + recall), of the classes.
 
-    Args:
-        lexicon: The word list, as for `Chair`.
-
     >>> float(ObjectF1()(["A dog, a dog and a cat by a bus."], [{"dog"}]))
     50.0
     """
@@ -323,9 +290,6 @@ class ObjectF1(Chair):
 class CaptionLength(Chair):
     """Words / captions.
 
-    Args:
-        lexicon: The word list, as for `Chair`.
-
     >>> float(CaptionLength()(["A dog sleeps."], [{"dog"}]))
     3.0
     """
@@ -335,9 +299,6 @@ class CaptionLength(Chair):
 
 class Repetition(Chair):
     """100 * runs of four words that already occurred in their caption / all such runs.
-
-    Args:
-        lexicon: The word list, as for `Chair`.
 
     >>> float(Repetition()(["go go go go go"], [[]]))
     50.0

@@ -17,7 +17,7 @@ from lit_hallu.fit import fit
 from lit_hallu.messages import Prompt, Reply
 from lit_hallu.methods.tilt import method
 from lit_hallu.methods.tilt.groups import Groups, object_groups
-from lit_hallu.methods.tilt.labels import Labelled, by_verifier
+from lit_hallu.methods.tilt.labels import LabelledCaption, by_verifier
 from lit_hallu.methods.tilt.objects import (
     ABSENT,
     NEW,
@@ -48,7 +48,9 @@ def test_groups_hold_whole_words_and_usual_starts():
 
 
 def test_what_each_word_would_be_at_each_position():
-    caption = Labelled(None, Reply("", False, (1, 2, 3, 1)), frozenset({"dog", "bear"}), frozenset({"teddy bear"}))
+    caption = LabelledCaption(
+        None, Reply("", False, (1, 2, 3, 1)), frozenset({"dog", "bear"}), frozenset({"teddy bear"})
+    )
     places = [([0], "dog"), ([1, 2], "teddy bear"), ([3], "dog")]
     assert kinds_of(caption, places, Groups({1: 0, 3: 1}, 4), list(LEXICON.classes)[:4]).tolist() == [
         [NEW, NEW, ABSENT, UNASKED],

@@ -46,7 +46,7 @@ def nltk_nouns(text: str) -> list[tuple[int, int]]:
 
 
 @dataclass(frozen=True)
-class Reading:
+class AmberNouns:
     """What a description names."""
 
     mentions: list[Mention]  # the `name` of a true one is the annotated object that it stands for
@@ -118,7 +118,7 @@ class Vocabulary:
         fitting = (at for entry, at in entries if entry == word or (similar and {entry, word} in self._similar))
         return next(fitting, None)
 
-    def read(self, text: str, truth: Sequence[str], lures: Sequence[str]) -> Reading:
+    def read(self, text: str, truth: Sequence[str], lures: Sequence[str]) -> AmberNouns:
         mentions, false = [], []
         covered: set[int] = set()
         lured: set[int | None] = set()
@@ -133,4 +133,4 @@ class Vocabulary:
                     covered.add(place)
                     mention = Mention(mention.start, mention.end, mention.word, truth[place])
             mentions.append(mention)
-        return Reading(mentions, false, len(covered), len(lured - {None}))
+        return AmberNouns(mentions, false, len(covered), len(lured - {None}))

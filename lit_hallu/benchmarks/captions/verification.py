@@ -59,11 +59,13 @@ def _bound(verifier: Verifier, backbone: Backbone, notes: list[str]) -> Verifier
 
 
 class Verification(ChairBenchmark):
-    """The AUROC of `verifier`, and of each in `compare`, on the first mentions of annotated classes.
+    """The AUROC of verifiers on the first mention of each annotated class in the model's captions.
 
     The model that writes the captions verifies them, with its edit if it has one.
 
-        Verification(compare=["lpfv", "probe"]).load(data).run(vlm.backbone).values()["auroc_probe"]
+    Args:
+        verifier: The one whose score is `auroc`, as an object or by its name.
+        compare: Others, whose scores are `auroc_NAME`.
     """
 
     title = "Verifiers"

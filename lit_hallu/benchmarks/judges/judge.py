@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-import lit_hallu.backbone  # noqa: F401 (lit_hallu.servers cannot be imported before it)
 from lit_hallu.benchmarks.judges.resuming import resumable_judging
 from lit_hallu.components import Count, Positive
 from lit_hallu.data.pictures import Picture

@@ -13,8 +13,6 @@ from omegaconf.errors import OmegaConfBaseException
 from lit_hallu.commands.config.keys import PATH_LISTS
 from lit_hallu.errors import OptionError
 
-Typed = str
-
 
 def allowed_types(annotation: Any) -> set[Any]:
     """

@@ -27,7 +27,18 @@ class Prefix:
 
 @dataclass(eq=False, kw_only=True)
 class Cgd(Decoder):
-    """Each beam samples `candidates` next sentences, which `match_model` ranks. `temperature=0` is greedy."""
+    """CLIP-guided decoding: each beam samples several next sentences, and those that best match the image go on.
+
+    Args:
+        match_model: The hub id or folder of a CLIP or SigLIP model.
+        beams: How many replies are kept after each sentence.
+        candidates: Sentences that each beam samples.
+        top_k: How many of the best tokens a sample is drawn from.
+        temperature: 0 takes the best token, and more samples one.
+        similarity_weight: The weight of the sentences' mean cosine with the image.
+        likelihood_weight: The weight of the tokens' mean log-probability.
+        seed: The seed of the samples.
+    """
 
     title = "CGD"
     main_option = ("temperature", (0.2, 0.5, 1.0))

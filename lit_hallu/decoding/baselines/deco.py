@@ -27,7 +27,15 @@ def correct(logits: Tensor, earlier: Tensor, alpha: float, top_k: int, top_p: fl
 
 @dataclass(eq=False, kw_only=True)
 class Deco(Rescoring):
-    """`first_layer` and `last_layer` are shares of the depth: by default, layers 20 to 28 of 32."""
+    """Dynamic correction decoding: adds the logits of the earlier layer that is surest of a candidate token.
+
+    Args:
+        alpha: The weight of that layer's logits.
+        top_k: The candidates are at most this many of the best tokens.
+        top_p: They are the fewest that together have this probability.
+        first_layer: The first layer to choose from, as a share of the depth. The default is layer 20 of 32.
+        last_layer: The last one, likewise. The default is layer 28 of 32.
+    """
 
     title = "DeCo"
     main_option = ("alpha", (0.15, 0.3, 0.6))

@@ -43,7 +43,7 @@ def contrasted(logits: Tensor, pairs: int, alpha: float) -> list[int]:
 
 
 @dataclass(frozen=True)
-class Draft:
+class PartlyChecked:
     """A whole reply. It is settled up to `checked`, and greedy from there."""
 
     tokens: tuple[int, ...]
@@ -52,9 +52,17 @@ class Draft:
 
 @dataclass(eq=False, kw_only=True)
 class Halc(Decoder):
-    """`detect_model` finds each object that `extractor` names, and `match_model` ranks the drafts.
+    """HALC: decodes each object word again from crops around that object, and keeps the reply that best matches.
 
-    Each of the `pairs` of crops gives two candidates. One beam is as in the authors' README; their script has three.
+    Args:
+        detect_model: The hub id or folder of the detector that finds the object.
+        match_model: That of the model that ranks the replies by their match with the image.
+        box_threshold: The detector's lowest score for a box. Without a box, the word stays.
+        expansion: The share by which the side of a crop differs from that of the next.
+        pairs: How many pairs of crops are contrasted. Each gives two candidate tokens.
+        alpha: The weight of the contrast.
+        beams: How many replies are kept. The authors' README has one, and their script three.
+        extractor: Finds the object words.
     """
 
     title = "HALC"
@@ -81,7 +89,7 @@ class Halc(Decoder):
     def notes(self, metric_lexicon: str) -> list[str]:
         return self.extractor.notes(metric_lexicon)
 
-    def _next_object(self, prompt: Prompt, draft: Draft) -> tuple[list[int], list[Corners]] | None:
+    def _next_object(self, prompt: Prompt, draft: PartlyChecked) -> tuple[list[int], list[Corners]] | None:
         """The token indices of the next object word that the detector finds, and the crops for it."""
         chat, picture = self.backbone.chat, prompt.picture
         offsets = chat.offsets(draft.tokens)
@@ -93,19 +101,19 @@ class Halc(Decoder):
                     return at, fields_of_view(box, picture.open().size, self.expansion)
         return None
 
-    def _alternatives(self, prompt: Prompt, draft: Draft, head: Head | None, limit: int) -> list[Draft]:
+    def _alternatives(self, prompt: Prompt, draft: PartlyChecked, head: Head | None, limit: int) -> list[PartlyChecked]:
         """The drafts that follow from looking at the next object again."""
         backbone, located = self.backbone, self._next_object(prompt, draft)
         if not (located and prompt.picture):
-            return [Draft(draft.tokens, len(draft.tokens))]
+            return [PartlyChecked(draft.tokens, len(draft.tokens))]
         at, crops = located
         settled, first = draft.tokens[: at[0]], draft.tokens[at[0]]
         views = [replace(prompt, picture=replace(prompt.picture, crop=crop), reply_prefix=settled) for crop in crops]
         keys = backbone.cache_states([Exchange(view, (first,)) for view in views], "Crops", keep_images=True)
         logits = (head or backbone.head)(torch.cat([backbone.store[key]["states"] for key in keys]))
         tokens = contrasted(logits, self.pairs, self.alpha)
-        drafts = {first: Draft(draft.tokens, at[-1] + 1)}
-        drafts |= {t: Draft((*settled, t), at[0] + 1) for t in tokens if t != first}
+        drafts = {first: PartlyChecked(draft.tokens, at[-1] + 1)}
+        drafts |= {t: PartlyChecked((*settled, t), at[0] + 1) for t in tokens if t != first}
         unfinished = [t for t in tokens if t != first and t not in backbone.chat.stop_tokens and at[0] + 1 < limit]
         rests = backbone.generate(
             [replace(prompt, reply_prefix=(*settled, t)) for t in unfinished], limit, head, "Redrafting"
@@ -114,10 +122,10 @@ class Halc(Decoder):
             word = itertools.takewhile(
                 lambda t: "".join(backbone.chat.vocabulary[t : t + 1])[:1].isalpha(), rest.tokens
             )
-            drafts[token] = Draft((*settled, token, *rest.tokens), at[0] + 1 + len(list(word)))
+            drafts[token] = PartlyChecked((*settled, token, *rest.tokens), at[0] + 1 + len(list(word)))
         return [drafts[token] for token in tokens]
 
-    def _best(self, prompt: Prompt, drafts: list[Draft], count: int) -> list[Draft]:
+    def _best(self, prompt: Prompt, drafts: list[PartlyChecked], count: int) -> list[PartlyChecked]:
         """By the match of their settled text with the image."""
         picture, drafts = prompt.picture, list(dict.fromkeys(drafts))
         if len(drafts) <= count or not picture:
@@ -131,7 +139,7 @@ class Halc(Decoder):
     ) -> list[Reply]:
         replies = []
         for prompt, greedy in zip(prompts, self.backbone.generate(prompts, max_new_tokens, head, label), strict=True):
-            drafts = [Draft(greedy.tokens)]
+            drafts = [PartlyChecked(greedy.tokens)]
             while any(draft.checked < len(draft.tokens) for draft in drafts):
                 pool = [each for draft in drafts for each in self._alternatives(prompt, draft, head, max_new_tokens)]
                 drafts = self._best(prompt, pool, self.beams)

@@ -18,7 +18,13 @@ _CONFUSED = "You are a confused objects detector to provide a fuzzy overview or 
 
 @dataclass(eq=False, kw_only=True)
 class Icd(Rescoring):
-    """`alpha` and `beta` are as in VCD. The second view has the same image, and `disturbance` before the instruction.
+    """Instruction contrastive decoding: contrasts the logits with those for a disturbed instruction.
+
+    Args:
+        alpha: The weight of the contrast.
+        beta: A token can be chosen only if it has this share of the top probability.
+        disturbance: The text that is put before the instruction.
+        temperature: 0 takes the best token, and more samples one.
 
     >>> Icd(disturbance="You cannot see well.").width
     2

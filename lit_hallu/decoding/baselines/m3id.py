@@ -16,10 +16,16 @@ _LARGEST_EXPONENT = 30.0  # by then the contrast alone ranks the tokens, and fp3
 
 @dataclass(eq=False, kw_only=True)
 class M3id(Rescoring):
-    """At the reply's t-th token the scores are z + (exp(forgetting (t + offset)) - 1) (z - z'), with z' for no image.
+    """M3ID: a contrast with the prompt without its image, whose weight grows with the reply.
 
-    They are z where the top probability reaches `threshold`. `beta` is VCD's cut. The paper has none (`beta=0`), and
-    then the growing weight fills a long reply with rare tokens.
+    At the t-th token the scores are z + (exp(forgetting (t + offset)) - 1) (z - z'), with z' for no image.
+
+    Args:
+        forgetting: How quickly the weight grows.
+        threshold: There is no contrast where the top probability reaches this.
+        offset: The number of tokens that the reply is taken to have at its start.
+        beta: A token can be chosen only if it has this share of the top probability.
+            The paper has 0, with which a long reply fills with rare tokens.
 
     >>> unsure = torch.tensor([[[0.0, 0.0], [1.0, 0.0]]])
     >>> M3id(forgetting=0.1, threshold=0.6).score_at(unsure, [6])[0].round().tolist()

@@ -155,9 +155,15 @@ def _mean(beam: Beam) -> float:
 
 @dataclass(eq=False, kw_only=True)
 class Opera(Decoder):
-    """Each beam has `candidates` next tokens, which is also the most rollbacks to one place.
+    """OPERA: a beam search that penalises attention to one summary token, and rolls back where that persists.
 
-    `patience` is the paper's threshold r. `rollbacks` is our limit for one reply.
+    Args:
+        beams: The width of the search.
+        candidates: Next tokens that each beam tries. It is also the most rollbacks to one place.
+        scale: The factor on the attention weights, before their product is taken.
+        weight: The weight of the penalty.
+        patience: The paper's r: the search rolls back once one token has been the summary token more often.
+        rollbacks: The most rollbacks in one reply. The paper has no such limit.
     """
 
     title = "OPERA"

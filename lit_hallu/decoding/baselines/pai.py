@@ -53,10 +53,14 @@ class _ImageAttention(Hooks):
 
 @dataclass(eq=False, kw_only=True)
 class Pai(Rescoring):
-    """An attention logit s from the newest token to the image becomes s + alpha |s|, which gives logits z.
+    """PAI: amplifies the attention to the image, and contrasts the logits with those for the prompt without it.
 
-    The scores are gamma z - (gamma - 1) z', with z' from the prompt without its image, and a token needs `beta` times
-    the top probability. `first_layer` and `last_layer` are shares of the depth: by default, all but the first 2 of 32.
+    Args:
+        alpha: An attention logit s from the newest token to the image becomes s + alpha |s|.
+        gamma: The scores are gamma z - (gamma - 1) z', with z' for no image.
+        beta: A token can be chosen only if it has this share of the top probability.
+        first_layer: The first layer that is amplified, as a share of the depth. The default skips 2 of 32.
+        last_layer: The last one, likewise.
 
     >>> Pai().width, Pai(gamma=1).width
     (2, 1)

@@ -21,7 +21,14 @@ def contrast(logits: Tensor, degraded: Tensor, alpha: float | Tensor, beta: floa
 
 @dataclass(eq=False, kw_only=True)
 class Vcd(Rescoring):
-    """`alpha` weighs the contrast, a token needs `beta` times the top probability, and `noise_step` is of 1,000."""
+    """Visual contrastive decoding: contrasts the logits with those for a noised copy of the image.
+
+    Args:
+        alpha: The weight of the contrast.
+        beta: A token can be chosen only if it has this share of the top probability.
+        noise_step: How much noise the copy gets, as a step of a diffusion schedule of 1,000.
+        temperature: 0 takes the best token, and more samples one.
+    """
 
     title = "VCD"
     main_option = ("alpha", (0.5, 1.0, 2.0))

@@ -14,7 +14,14 @@ from lit_hallu.messages import Prompt
 
 @dataclass(eq=False, kw_only=True)
 class Vdd(Rescoring):
-    """`alpha` and `beta` are as in VCD. `blank="both"` contrasts with the mean of the two prompts without an image."""
+    """Visual debias decoding: contrasts the logits with those for the prompt without its image.
+
+    Args:
+        alpha: The weight of the contrast.
+        beta: A token can be chosen only if it has this share of the top probability.
+        blank: `none` leaves the image out, `unk` puts the token of id 0 in its place, and `both` takes their mean.
+        temperature: 0 takes the best token, and more samples one.
+    """
 
     title = "VDD"
     main_option = ("alpha", (0.5, 1.0, 2.0))

@@ -21,12 +21,17 @@ _FP32_ERROR = 1e-4  # relative, after many operations
 
 @dataclass(eq=False, kw_only=True)
 class Vista(Rescoring):
-    """A layer's vector v is its output for the prompt's last token, minus that for the prompt without its image.
+    """VISTA: steers each layer towards what the image adds, and mixes in the logits of the last layers.
 
-    With `rule="paper"` a block's output h turns towards h + strength v, and keeps its length. With `rule="code"`, which
-    the published strengths belong to, its MLP's output x turns towards x/|x| + strength (1 + max(0, -cos(x, v))) v/|v|.
-    The scores are (1 - gamma) z + gamma times the mean logits from `first_layer` to `last_layer`, which are shares of
-    the depth: by default, the 5 before the last of 32. The authors' `rule="code", strength=0.17` is for LLaVA-1.5.
+    A layer's vector v is its output for the prompt's last token, minus that for the prompt without its image.
+
+    Args:
+        strength: How far each output turns towards v. The authors' 0.17 is for `rule="code"` on LLaVA-1.5.
+        gamma: The scores are (1 - gamma) z + gamma times the mean of the earlier layers' logits.
+        first_layer: The first of those layers, as a share of the depth. The default gives the 5 before the last of 32.
+        last_layer: The last one, likewise.
+        rule: With `paper`, a block's output h turns towards h + strength v, and keeps its length. With `code`, its
+            MLP's output x turns towards x/|x| + strength (1 + max(0, -cos(x, v))) v/|v|, as in the authors' release.
 
     >>> Vista(strength=1.0).move(torch.tensor([5.0, 0.0]), torch.tensor([-2.0, 4.0])).tolist()
     [3.0, 4.0]

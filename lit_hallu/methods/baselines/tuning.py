@@ -29,7 +29,12 @@ _PASS_TOKENS = 1024  # about one example of a 7B model, whose activations then t
 
 
 def log_probs(logits: Tensor, tokens: Sequence[int] | Tensor) -> Tensor:
-    """ln p of each token."""
+    """The natural logarithm of the probability of each token.
+
+    Args:
+        logits: (tokens, vocabulary), as `model.logits` gives them for one answer.
+        tokens: The answer's token ids.
+    """
     return -nn.functional.cross_entropy(logits, torch.as_tensor(tokens, device=logits.device), reduction="none")
 
 
@@ -70,15 +75,29 @@ class Tuning(GradientDescent, Editing, Generic[Example]):
         self._micro_batching = MicroBatching()
 
     def examples(self, data: Dataset) -> tuple[Sequence[Example], Iterable[Picture | None]]:
-        """The training examples, and the pictures that they show. Only here may `self.backbone` be run."""
+        """The training examples, and the pictures that they show. Only here may `self.backbone` be run.
+
+        Args:
+            data: The data set. `self.held_back(data)` are the photos to leave out.
+        """
         raise NotImplementedError
 
     def exchanges(self, example: Example) -> list[Exchange]:
-        """The prompts and answers whose logits `loss` asks for. Those of a micro-batch run together."""
+        """The prompts and answers whose logits `loss` asks for. Those of a micro-batch run together.
+
+        Args:
+            example: One of those that `examples` returned.
+        """
         return []
 
     def loss(self, model: Trainable, example: Example, batch: Sequence[Example]) -> Tensor:
-        """The example's part of the loss of the whole `batch`, from `model.logits`."""
+        """The example's part of its batch's loss. The parts are summed.
+
+        Args:
+            model: The model in training. `model.logits(exchanges)` gives the logits of each answer, with gradients.
+            example: One of those that `examples` returned.
+            batch: All examples of this step of the optimiser, over all ranks, for a mean's denominator.
+        """
         raise NotImplementedError
 
     def kind(self, example: Example) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from lit_hallu.callbacks import TakeTurns
+from lit_hallu.callbacks import Offloading
 from lit_hallu.components import Amount, Count, Positive, Share, Whole
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.pictures import Picture
@@ -100,7 +100,7 @@ class Obliviate(GradientDescent, HeadMethod):
         return unlearning_example(self.mix.mined, self.backbone, self.head, data.train_lexicon, data.max_new_tokens)
 
     def configure_callbacks(self) -> Any:
-        return TakeTurns(self.backbone)
+        return Offloading(self.backbone)
 
     def training_step(self, batch: TokenBatch, index: int) -> Tensor:
         states, tokens, forget, weights = batch

@@ -13,7 +13,7 @@ from lit_hallu.objects.lexicon import Lexicon
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledCaption:
     """A caption, and its photo's classes. A class is in neither set if the verifier was not asked or is not sure."""
 
     prompt: Prompt
@@ -31,14 +31,14 @@ class Labelled:
         return {"image_file": file, "prompt": self.prompt.text, "caption": self.reply.text, **verdicts}
 
 
-def by_annotations(photo: Photo, prompt: Prompt, reply: Reply, lexicon: Lexicon) -> Labelled:
+def by_annotations(photo: Photo, prompt: Prompt, reply: Reply, lexicon: Lexicon) -> LabelledCaption:
     truth = frozenset(photo.truth(lexicon))
-    return Labelled(prompt, reply, truth, frozenset(lexicon.classes) - truth - photo.unknown(lexicon))
+    return LabelledCaption(prompt, reply, truth, frozenset(lexicon.classes) - truth - photo.unknown(lexicon))
 
 
 def by_verifier(
     prompts: Sequence[Prompt], replies: Sequence[Reply], lexicon: Lexicon, verifier: Verifier, absent_below: float
-) -> list[Labelled]:
+) -> list[LabelledCaption]:
     """Present above the verifier's threshold, absent at or below `absent_below`, and unknown between."""
     low, labelled = min(absent_below, verifier.cutoff), []
     for prompt, checked in zip(prompts, check(prompts, replies, Listed(lexicon), verifier), strict=True):
@@ -47,5 +47,5 @@ def by_verifier(
             confidence[mention.name] = max(checked.confidence[mention.word], confidence.get(mention.name, 0))
         present = frozenset(name for name, value in confidence.items() if value > verifier.cutoff)
         absent = frozenset(name for name, value in confidence.items() if value <= low)
-        labelled.append(Labelled(prompt, checked.reply, present, absent))
+        labelled.append(LabelledCaption(prompt, checked.reply, present, absent))
     return labelled

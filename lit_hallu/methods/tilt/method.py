@@ -25,7 +25,7 @@ from lit_hallu.messages import Prompt
 from lit_hallu.methods.guard import Guard
 from lit_hallu.methods.head_method import HeadMethod
 from lit_hallu.methods.optimization import SolvedAtOnce
-from lit_hallu.methods.tilt.labels import Labelled, by_annotations, by_verifier
+from lit_hallu.methods.tilt.labels import LabelledCaption, by_annotations, by_verifier
 from lit_hallu.methods.tilt.objects import ObjectPositions
 from lit_hallu.methods.tilt.questions import QuestionPositions, questions_about
 from lit_hallu.methods.tilt.shifts import Shifts
@@ -82,7 +82,7 @@ class Tilt(SolvedAtOnce, HeadMethod):
         self.strengths, self.reward, self.pairs = strengths, reward, pairs
         self.forget_samples, self.absent_below, self.verifier = forget_samples, absent_below, verifier
         self._records: list[dict[str, Any]] = []
-        self._tried: dict[float, list[Labelled]] = {}
+        self._tried: dict[float, list[LabelledCaption]] = {}
 
     def check_data(self, data: Dataset) -> None:
         data.obtain(photo.picture for photo in data.train_photos if not photo.picture.url)
@@ -98,7 +98,7 @@ class Tilt(SolvedAtOnce, HeadMethod):
 
     def _captions(
         self, data: Dataset, photos: Sequence[Photo], head: Head | None, stage: str, writer: Backbone | None = None
-    ) -> list[Labelled]:
+    ) -> list[LabelledCaption]:
         data.obtain(photo.picture for photo in photos)
         prompts, lexicon = [Prompt(photo.picture, data.prompt) for photo in photos], data.train_lexicon
         replies = (writer or self.backbone).generate(prompts, data.max_new_tokens, head, stage)
@@ -107,7 +107,7 @@ class Tilt(SolvedAtOnce, HeadMethod):
         verifier = make("verifier", self.verifier or "checker", Verifier).bind(self.backbone)
         return by_verifier(prompts, replies, lexicon, verifier, self.absent_below)
 
-    def _mine(self, data: Dataset) -> dict[Any, tuple[Photo, Labelled]]:
+    def _mine(self, data: Dataset) -> dict[Any, tuple[Photo, LabelledCaption]]:
         held_back, wanted = {photo.id for photo in self.held_back(data)}, self.forget_samples
         photos = [photo for photo in data.train_photos if photo.id not in held_back]
         photos = shuffled_photos(photos, data.seed, "candidates") if wanted else photos
@@ -120,7 +120,7 @@ class Tilt(SolvedAtOnce, HeadMethod):
         )
         return {photo.id: (photo, caption) for photo, caption in zip(photos, captions, strict=False)}
 
-    def _questions(self, data: Dataset, mined: dict[Any, tuple[Photo, Labelled]]) -> QuestionPositions | None:
+    def _questions(self, data: Dataset, mined: dict[Any, tuple[Photo, LabelledCaption]]) -> QuestionPositions | None:
         """The positions from which Yes and No are fitted. Their counterfactual pairs need boxes."""
         if not self.pairs or data.images:
             return None

@@ -11,7 +11,7 @@ from lit_hallu.backbone import Backbone
 from lit_hallu.datamodule.mix import nothing_to_forget
 from lit_hallu.errors import UserError
 from lit_hallu.methods.tilt.groups import Groups, Place, log_totals, object_groups
-from lit_hallu.methods.tilt.labels import Labelled
+from lit_hallu.methods.tilt.labels import LabelledCaption
 from lit_hallu.methods.tilt.solver import solve
 from lit_hallu.objects.lexicon import Lexicon
 from lit_hallu.objects.spans import tokens_in
@@ -27,7 +27,7 @@ _FOR_UNASKED = 0.1
 _SHARED_PENALTY, _OWN_PENALTY = 0.2, 0.6
 
 
-def kinds_of(caption: Labelled, places: Sequence[Place], groups: Groups, classes: Sequence[str]) -> Tensor:
+def kinds_of(caption: LabelledCaption, places: Sequence[Place], groups: Groups, classes: Sequence[str]) -> Tensor:
     """(positions, classes): what it would be to start a word of that class there."""
     tokens, number = caption.reply.tokens, {name: at for at, name in enumerate(classes)}
     known = (
@@ -64,7 +64,7 @@ class ObjectPositions:
     kinds: Tensor
 
     @classmethod
-    def of(cls, backbone: Backbone, lexicon: Lexicon, captions: Sequence[Labelled]) -> "ObjectPositions":
+    def of(cls, backbone: Backbone, lexicon: Lexicon, captions: Sequence[LabelledCaption]) -> "ObjectPositions":
         keys = backbone.cache_states([caption.exchange for caption in captions])
         places: list[list[Place]] = []
         for caption in captions:

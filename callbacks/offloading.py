@@ -1,4 +1,4 @@
-"""Training on cached states needs no backbone, and generating needs no optimiser. They take turns on a GPU."""
+"""Frees the GPU of whichever is idle: the backbone while the head trains, and the optimiser while it is scored."""
 
 from typing import Any
 
@@ -14,8 +14,8 @@ def _move_optimizers(trainer: Trainer, device: torch.device) -> None:
             state.update({name: value.to(device) for name, value in state.items()})
 
 
-class TakeTurns(Callback):
-    """The backbone loads again at the next cache miss. Sharded weights are small on each rank, and stay."""
+class Offloading(Callback):
+    """Unloads the backbone for each epoch, unless it is sharded. It loads again at the next cache miss."""
 
     def __init__(self, backbone: Backbone) -> None:
         self.backbone = backbone
