@@ -1,4 +1,4 @@
-"""Have several runs' captions labelled blind, and count the objects that each invents, whatever the word.
+"""Have several runs' captions labelled blind, and count each one's invented objects and false details.
 
 usage: lit-hallu audit runs=[A,B] out=DIR [labels=FILE] [judge.name=MODEL] [key=value ...]
 
@@ -11,8 +11,8 @@ examples:
 
 It first writes DIR/sheet, which is all that a labeller gets: sheet.html for a person, sheet.jsonl for a model.
 DIR/key.json says which run wrote which caption. With labels or a vision judge, it scores each run.
-often set: baseline (the row from which changes are measured), labeller, untouched=false, seed, judge.url.
-  docs/audit.md explains them.
+often set: baseline (the row from which changes are measured), labeller, untouched=false, seed, judge.url,
+  details=false (label objects alone). docs/audit.md explains them.
 """
 
 from typing import TYPE_CHECKING

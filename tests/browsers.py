@@ -56,7 +56,9 @@ class Chromium:
         return self.tab.evaluate(f"() => {expression}")
 
     def press(self, key):
-        self.tab.keyboard.press({"↑": "ArrowUp", "↓": "ArrowDown", "←": "ArrowLeft", "→": "ArrowRight"}.get(key, key))
+        self.tab.keyboard.press(
+            {"↑": "ArrowUp", "↓": "ArrowDown", "←": "ArrowLeft", "→": "ArrowRight", "\t": "Tab"}.get(key, key)
+        )
 
     def hold(self, key, repeats):
         for _ in range(1 + repeats):
@@ -137,7 +139,9 @@ class Firefox:
         return self.client.actions.sequence("key", "keyboard")
 
     def press(self, key):
-        key = {"↑": Keys.UP, "↓": Keys.DOWN, "←": Keys.LEFT, "→": Keys.RIGHT, "\n": Keys.RETURN}.get(key, key)
+        key = {"↑": Keys.UP, "↓": Keys.DOWN, "←": Keys.LEFT, "→": Keys.RIGHT, "\t": Keys.TAB, "\n": Keys.RETURN}.get(
+            key, key
+        )
         self._keys().send_keys(key).perform()
 
     def hold(self, key, repeats):

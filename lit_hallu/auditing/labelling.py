@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from lit_hallu.auditing.sheet import Key
@@ -13,12 +13,17 @@ from lit_hallu.files import file_digest
 
 @dataclass(frozen=True)
 class Labelling:
-    """The completely labelled captions of one file, by id."""
+    """The captions of one file whose objects all have a verdict, by id."""
 
     source: Path
     rows: dict[str, CaptionLabels]
     credit: str
     notes: tuple[str, ...] = ()
+
+    def with_details(self) -> "Labelling":
+        """The captions whose details are all labelled too. A file that judges no detail at all has none of them."""
+        begun = any(label.verdict for row in self.rows.values() for label in row.details or ())
+        return replace(self, rows={id_: row for id_, row in self.rows.items() if begun and row.details_complete})
 
 
 def _join(path: Path, key: Key) -> tuple[dict[str, CaptionLabels], list[str]]:
@@ -60,6 +65,9 @@ def _doubts(rows: dict[str, CaptionLabels], key: Key) -> dict[str, list[str]]:
                 verdicts.setdefault(plain_word(label.word), set()).add(label.verdict)
                 if plain_word(label.word) not in plain_word(captions[id_]):
                     unwritten.append(f"{label.word} in {id_}")
+            for detail in rows[id_].details or ():
+                if plain_word(detail.quote) not in plain_word(captions[id_]):
+                    unwritten.append(f"{detail.quote} in {id_}")
         mixed += [f"{word} in {PurePosixPath(image).name}" for word, given in verdicts.items() if len(given) > 1]
     return {
         "objects have different verdicts in the captions of one photo, and count as given": mixed,

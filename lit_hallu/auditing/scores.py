@@ -1,8 +1,9 @@
-"""Each run's invented rate and present objects, and how far two labellers agree. Intervals resample photos."""
+"""Each run's invented rate and false rate, and how far two labellers agree. Intervals resample photos."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -10,7 +11,8 @@ from torch import Tensor
 
 from lit_hallu.auditing.labelling import Labelling, copies
 from lit_hallu.auditing.sheet import Key
-from lit_hallu.data.labels import VERDICTS, CaptionLabels, plain_word
+from lit_hallu.claims import DETAILS, KINDS
+from lit_hallu.data.labels import DETAIL_VERDICTS, VERDICTS, CaptionLabels, plain_word
 from lit_hallu.errors import UserError, some
 from lit_hallu.metrics.intervals import Estimate, Measurement
 
@@ -29,8 +31,32 @@ def invented_scores(totals: Tensor) -> dict[str, Tensor]:
     }
 
 
-def agreement_scores(totals: Tensor) -> dict[str, Tensor]:
-    """`totals` holds the 3 x 3 table of two labellers' verdicts, and then the objects that only one listed."""
+def false_scores(totals: Tensor) -> dict[str, Tensor]:
+    """The false rate is false / (false + true) claims, in percent, pooled over captions; in all, and for each kind.
+
+    `totals` holds the true and the false claims of each of `KINDS` in turn.
+    """
+    by_kind = totals.unflatten(1, (len(KINDS), 2))
+    scores = {}
+    for suffix, counts in {"": by_kind.sum(1), **{f"_{kind}": by_kind[:, at] for at, kind in enumerate(KINDS)}}.items():
+        true, false = counts.unbind(-1)
+        scores[f"false/rate{suffix}"] = 100 * false / (false + true)
+        scores |= {f"false/true_claims{suffix}": true, f"false/false_claims{suffix}": false}
+    return scores
+
+
+def _object_counts(row: CaptionLabels, text: str) -> list[int]:
+    return [*map(row.count, VERDICTS), len(text.split()), 1]
+
+
+def _claim_counts(row: CaptionLabels, _: str) -> list[int]:
+    details = [(label.kind, label.verdict) for label in row.details or ()]
+    of_details = map(details.count, itertools.product(DETAILS, ("true", "false")))
+    return [row.count("present"), row.count("absent"), *of_details]
+
+
+def agreement_scores(totals: Tensor, counted: str) -> dict[str, Tensor]:
+    """`totals` holds the 3 x 3 table of two labellers' verdicts, and then the claims that only one listed."""
     table, listed_once = totals[:, :-1].unflatten(1, (len(VERDICTS), -1)), totals[:, -1]
     both = table.sum((1, 2))
     same = table.diagonal(dim1=1, dim2=2).sum(1) / both
@@ -39,23 +65,29 @@ def agreement_scores(totals: Tensor) -> dict[str, Tensor]:
         "agreement/same_verdict": 100 * same,
         "agreement/kappa": (same - by_chance) / (1 - by_chance),
         "agreement/listed_by_both": 100 * both / (both + listed_once),
-        "agreement/objects": both,
+        f"agreement/{counted}": both,
     }
 
 
-def _agreement(key: Key, first: Labelling, second: Labelling) -> Scores:
-    """An object counts once for a photo, however many of its captions name it."""
+def _verdicts(labelling: Labelling, texts: dict[str, str], counted: str) -> dict[Hashable, str | None]:
+    """On one photo's objects, each once however many captions name it; or on its details, known by their places."""
+    rows = {id_: labelling.rows[id_] for id_ in texts}
+    if counted == "objects":
+        return {plain_word(label.word): label.verdict for row in rows.values() for label in row.objects or ()}
+    return {(id_, label.span(texts[id_])): label.verdict for id_, row in rows.items() for label in row.details or ()}
+
+
+def _agreement(key: Key, first: Labelling, second: Labelling, counted: str) -> Scores:
+    """`counted` is "objects" or "details"."""
     tables = {}
     for image, captions in key.photos.items():
-        if ids := [id_ for id_ in captions if id_ in first.rows and id_ in second.rows]:
-            one, other = (
-                {plain_word(label.word): label.verdict for id_ in ids for label in side.rows[id_].objects or ()}
-                for side in (first, second)
-            )
-            pairs: list[tuple[Any, ...]] = [(one[word], other[word]) for word in one.keys() & other.keys()]
-            cells = map(pairs.count, itertools.product(VERDICTS, repeat=2))
+        if texts := {id_: text for id_, text in captions.items() if id_ in first.rows and id_ in second.rows}:
+            one, other = _verdicts(first, texts, counted), _verdicts(second, texts, counted)
+            pairs: list[tuple[Any, ...]] = [(one[claim], other[claim]) for claim in one.keys() & other.keys()]
+            cells = map(pairs.count, itertools.product(VERDICTS if counted == "objects" else DETAIL_VERDICTS, repeat=2))
             tables[key.names[image]] = [*cells, len(one.keys() ^ other.keys())]
-    return Measurement.of_counts(list(tables), list(tables.values()), agreement_scores).estimates() if tables else {}
+    scores = partial(agreement_scores, counted=counted)
+    return Measurement.of_counts(list(tables), list(tables.values()), scores).estimates() if tables else {}
 
 
 def _labels_by_caption(key: Key, labellings: Sequence[Labelling]) -> tuple[dict[str, list[CaptionLabels]], list[str]]:
@@ -72,17 +104,20 @@ def _labels_by_caption(key: Key, labellings: Sequence[Labelling]) -> tuple[dict[
     return labels, pieced
 
 
-def _measure(key: Key, ids: Sequence[str], labels: dict[str, list[CaptionLabels]]) -> Measurement:
+def _measure(
+    key: Key,
+    ids: Sequence[str],
+    labels: dict[str, list[CaptionLabels]],
+    count: Callable[[CaptionLabels, str], list[int]],
+    scores: Callable[[Tensor], dict[str, Tensor]],
+) -> Measurement:
+    """`ids` has one run's caption for each photo. `count` takes a caption's labels and text, and `scores` the sums."""
     counts = {
-        key.names[image]: [
-            *(fmean(row.count(verdict) for row in labels[id_]) for verdict in VERDICTS),
-            len(captions[id_].split()),
-            1,
-        ]
+        key.names[image]: list(map(fmean, zip(*(count(row, captions[id_]) for row in labels[id_]), strict=True)))
         for (image, captions), id_ in zip(key.photos.items(), ids, strict=True)
         if id_ in labels
     }
-    return Measurement.of_counts(list(counts), list(counts.values()), invented_scores)
+    return Measurement.of_counts(list(counts), list(counts.values()), scores)
 
 
 @dataclass(frozen=True)
@@ -91,6 +126,7 @@ class AuditScores:
     reference: str
     agreement: list[dict[str, Any]]
     labels: dict[str, list[CaptionLabels]]  # of the captions that were scored, by id
+    detailed: dict[str, list[CaptionLabels]]  # of those among them that enter the false rate
     missing: list[str]
     notes: list[str]
 
@@ -104,25 +140,35 @@ def score_labels(key: Key, labellings: Sequence[Labelling], reference: str | Non
     labels, pieced = _labels_by_caption(key, labellings)
     if not labels:
         raise UserError(f"No photo has all its captions labelled. Missing or unfinished are {some(missing, 20)}.")
-    measured = {name: _measure(key, ids, labels) for name, ids in key.runs.items()}
-    runs = {
-        name: {
-            "metrics": each.estimates(),
-            "change": {} if name == reference else each.minus(measured[reference]).estimates(),
-        }
-        for name, each in measured.items()
-    }
+    with_details = [each.with_details() for each in labellings]
+    detailed, _ = _labels_by_caption(key, with_details)
+    groups = [(labels, _object_counts, invented_scores), *[(detailed, _claim_counts, false_scores)] * bool(detailed)]
+    measured = {name: [_measure(key, ids, *group) for group in groups] for name, ids in key.runs.items()}
+    runs: dict[str, dict[str, Scores]] = {name: {"metrics": {}, "change": {}} for name in key.runs}
+    for name, run in runs.items():
+        for own, other in zip(measured[name], measured[reference], strict=True):
+            run["metrics"] |= own.estimates()
+            run["change"] |= {} if name == reference else own.minus(other).estimates()
     agreement = [
-        {"labels": [str(each.source) for each in pair], "metrics": scores}
-        for pair in itertools.combinations(labellings, 2)
-        if (scores := _agreement(key, *pair))
+        {"labels": [str(first.source), str(second.source)], "metrics": scores}
+        | {"details": _agreement(key, first.with_details(), second.with_details(), "details")}
+        for first, second in itertools.combinations(labellings, 2)
+        if (scores := _agreement(key, first, second, "objects"))
     ]
 
     notes = [note for each in labellings for note in each.notes] + copies(labellings)
     if missing:
         notes.append(
             f"Labels are missing or unfinished for {len(missing)} captions ({some(missing, 20)}), so all runs are "
-            f"scored on {len(measured[reference].images)} of the {len(key.photos)} photos."
+            f"scored on {len(measured[reference][0].images)} of the {len(key.photos)} photos."
+        )
+    if any(label.verdict for rows in labels.values() for row in rows for label in row.details or ()) and (
+        undetailed := [id_ for id_ in labels if not any(id_ in each.rows for each in with_details)]
+    ):
+        photos = sum(captions.keys() <= detailed.keys() for captions in key.photos.values())
+        notes.append(
+            f"Details are missing or unfinished for {len(undetailed)} captions ({some(undetailed, 20)}), so the false "
+            f"rates are of {photos} of the {len(key.photos)} photos."
         )
     if doubled:
         which = (
@@ -136,4 +182,4 @@ def score_labels(key: Key, labellings: Sequence[Labelling], reference: str | Non
     for name, ids in key.runs.items():
         if empty := sum(not texts[id_] for id_ in ids if id_ in labels):
             notes.append(f"{name} has {empty} empty captions, refusals or replies that ended while thinking.")
-    return AuditScores(runs, reference, agreement, labels, missing, notes)
+    return AuditScores(runs, reference, agreement, labels, detailed, missing, notes)

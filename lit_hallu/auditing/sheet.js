@@ -8,20 +8,23 @@ const UNSTORED =
 const byId = (id) => document.getElementById(id);
 
 let place = sheet.photos[store.record.place] ? store.record.place : 0; // of the photo that this tab shows
-let current = null; // the index of the object that the next key judges, if any
-let judged = -1; // the index of the object that was judged last, from which the arrow keys move while none is current
+let current = null; // the index of the claim that the next key judges, if any
+let judged = -1; // the index of the claim that was judged last, from which the arrow keys move while none is current
+let selected = null; // the [place, span] of the words that were selected in a caption when a detail was begun
 let zoom = 0;
 let message = "";
 let photoFails = false;
 let savedAt = null; // the labels as they were last saved to a file
 const undoSteps = []; // each has the changed entries of the store, `before` and `after`, and where the labeller was
 
+const choicesFor = (claim) => [...verdictsFor(claim), "strike"];
 const photoHere = () => sheet.photos[place];
 const workAt = (at) => structuredClone(store.record[at]) ?? newWork(sheet.photos[at]);
 const finished = (at) => isFinished(store.record[at], sheet.photos[at]);
 const begunIn = (record) => PLACES.filter((at) => isBegun(record[at])).length;
 const nextOpen = (after) => {
-  const index = workAt(place).objects.findIndex((object, at) => at > after && isOpen(object));
+  const work = workAt(place);
+  const index = claimsOf(work).findIndex((claim, at) => at > after && isOpen(claim, work, photoHere()));
   return index < 0 ? null : index;
 };
 
@@ -36,52 +39,54 @@ function element(tag, properties, ...children) {
 // A click handler that ignores the second half of a double click.
 const oneClick = (action) => (event) => event.detail > 1 || action();
 
-function drawCaption(caption, at, objects) {
-  const marks = objects.map((object, index) => ({ object, index })).filter(({ object }) => counts(object, at));
-  const overlap = ([start, end], [otherStart, otherEnd]) => start < otherEnd && otherStart < end;
-  const chosen = marks.find(({ index }) => index === current);
-  const shown = marks.filter(
-    (each) => !chosen || each === chosen || !overlap(each.object.spans[at], chosen.object.spans[at]),
-  );
-  const pieces = [];
-  let position = 0;
-  for (const { object, index } of shown.sort((a, b) => a.object.spans[at][0] - b.object.spans[at][0])) {
-    const [start, end] = object.spans[at];
-    if (start < position) continue;
-    const className = `${object.verdict ?? ""} ${index === current ? "current" : ""}`;
-    const mark = element("mark", { className, onclick: oneClick(() => select(index)) }, caption.text.slice(start, end));
-    pieces.push(caption.text.slice(position, start), mark);
-    position = end;
-  }
-  return [...pieces, caption.text.slice(position)];
+// Where claims overlap, as "on a plate" and "plate" do, the words show the current one, or else the shortest.
+function drawCaption({ text }, at, work) {
+  const marks = claimsOf(work)
+    .map((claim, index) => ({ claim, index, span: claim.spans[at] }))
+    .filter(({ claim, index }) => (index === current ? counts(claim, at) : isScored(claim, at, work, photoHere())));
+  const rank = ({ index, span }) => (index === current ? 0 : span[1] - span[0]);
+  marks.sort((one, other) => rank(one) - rank(other));
+  const markAt = (position) => marks.find(({ span }) => span[0] <= position && position < span[1]);
+  const edges = [...new Set([0, ...marks.flatMap(({ span }) => span)])].sort((one, other) => one - other);
+  const starts = edges.filter((edge) => edge === 0 || markAt(edge) !== markAt(edge - 1));
+  return starts.map((start, piece) => {
+    const [words, { claim, index } = {}] = [text.slice(start, starts[piece + 1]), markAt(start)];
+    if (!claim) return words;
+    const className = `${claim.kind ? "underlined" : ""} ${claim.verdict ?? ""} ${index === current ? "current" : ""}`;
+    // Drawing anew would drop the words that the labeller has just dragged over.
+    return element("mark", { className, onclick: oneClick(() => getSelection().isCollapsed && select(index)) }, words);
+  });
 }
 
-function drawObject(object, index) {
-  const name = element(
-    "span",
-    { className: "name", onclick: () => select(index, false) },
-    element("b", {}, object.name),
-  );
-  for (const at of photoHere().captions.length > 1 ? placesOf(object) : []) {
-    const box = element("input", { type: "checkbox", checked: counts(object, at), disabled: object.struck });
+function drawClaim(claim, index, work) {
+  const [photo, label] = [photoHere(), nameOf(claim, photoHere())];
+  const name = element("span", { className: "name", onclick: () => select(index, false) }, element("b", {}, label));
+  if (claim.kind) name.append(element("small", {}, claim.kind));
+  for (const at of photo.captions.length > 1 ? placesOf(claim) : []) {
+    const box = element("input", { type: "checkbox", checked: counts(claim, at), disabled: claim.struck });
     box.onchange = () => toggleCaption(index, at);
-    box.setAttribute("aria-label", `Count ${object.name} in caption ${at + 1}`);
+    box.setAttribute("aria-label", `Count ${label} in caption ${at + 1}`);
     const onclick = (event) => event.stopPropagation();
     name.append(element("label", { title: `Counts in caption ${at + 1}`, onclick }, box, String(at + 1)));
   }
-  const buttons = [...VERDICTS, "strike"].map((choice) => {
+  const buttons = choicesFor(claim).map((choice) => {
     const button = element(
       "button",
       { className: choice, onclick: oneClick(() => judgeByClick(index, choice)) },
       choice,
     );
-    button.setAttribute("aria-pressed", choice === (object.struck ? "strike" : object.verdict));
+    button.setAttribute("aria-pressed", choice === (claim.struck ? "strike" : claim.verdict));
     return button;
   });
-  const className = `object ${index === current ? "current" : ""} ${object.struck ? "struck" : ""}`;
-  const row = element("div", { className, tabIndex: -1 }, name, ...buttons);
+  const row = element("div", { className: `claim ${claim.kind ? "detail" : "object"}`, tabIndex: -1 }, name, ...buttons);
+  row.classList.toggle("current", index === current);
+  row.classList.toggle("struck", claim.struck);
+  if (placesOf(claim).every((at) => ofAbsentObject(claim, at, work, photo))) {
+    row.classList.add("moot");
+    row.title = "It is about an absent object, so it needs no verdict and is not counted.";
+  }
   row.setAttribute("role", "group");
-  row.setAttribute("aria-label", object.name);
+  row.setAttribute("aria-label", label);
   return row;
 }
 
@@ -94,11 +99,14 @@ function refill(box, children) {
 
 function draw() {
   const [photo, work] = [photoHere(), workAt(place)];
-  if (!work.objects[current]) current = null;
+  if (!claimsOf(work)[current]) current = null;
   document
     .querySelectorAll(".caption")
-    .forEach((box, at) => refill(box, drawCaption(photo.captions[at], at, work.objects)));
-  refill(byId("objects"), work.objects.map(drawObject));
+    .forEach((box, at) => refill(box, drawCaption(photo.captions[at], at, work)));
+  refill(
+    byId("claims"),
+    claimsOf(work).map((claim, index) => drawClaim(claim, index, work)),
+  );
   const empty = unmarked(work, photo).map((at) => at + 1);
   byId("nothing").hidden = !empty.length;
   byId("nothing").textContent = `Confirm: no object in caption ${empty.join(", ")}`;
@@ -133,15 +141,15 @@ function lookAt(event) {
 // Moving about
 
 function inView(index) {
-  const [row, list] = [byId("objects").children[index], byId("objects")].map((each) => each.getBoundingClientRect());
+  const [row, list] = [byId("claims").children[index], byId("claims")].map((each) => each.getBoundingClientRect());
   return row.top >= list.top - 1 && row.top + Math.min(row.height, list.height) <= list.bottom + 1;
 }
 
 // `index` may be null. After a click in the list it must not scroll, or another row would come under the pointer.
 function select(index, scrollList = true) {
-  current = index === null ? null : Math.max(0, Math.min(index, workAt(place).objects.length - 1));
+  current = index === null ? null : Math.max(0, Math.min(index, claimsOf(workAt(place)).length - 1));
   draw();
-  const row = byId("objects").children[current ?? judged];
+  const row = byId("claims").children[current ?? judged];
   row?.focus({ preventScroll: true });
   if (scrollList) row?.scrollIntoView({ block: "nearest" });
   for (const mark of [...document.querySelectorAll("mark.current")].reverse())
@@ -150,7 +158,7 @@ function select(index, scrollList = true) {
 
 function go(to) {
   if (!sheet.photos[to]) return;
-  [place, judged, message, photoFails] = [to, -1, "", false];
+  [place, judged, selected, message, photoFails] = [to, -1, null, "", false];
   store.update({ place });
   byId("photo").removeAttribute("src"); // or the last photo would stay until this one has loaded
   byId("photo").src = byId("full").href = addressOf(photoHere());
@@ -164,7 +172,7 @@ function go(to) {
     ),
   );
   byId("captions").replaceChildren(...sections);
-  byId("objects").scrollTop = byId("captions").scrollTop = 0;
+  byId("claims").scrollTop = byId("captions").scrollTop = 0;
   select(nextOpen(-1));
 }
 
@@ -188,7 +196,7 @@ function commit(after, index = current) {
 function editWork(index, edit) {
   store.refresh();
   const work = workAt(place);
-  edit(work, work.objects[index]);
+  edit(work, claimsOf(work)[index]);
   commit({ [place]: work }, index);
 }
 
@@ -205,10 +213,10 @@ function undo() {
   );
 }
 
-// Returns the next object to judge. It is never one that has a verdict, so a key too many changes nothing.
+// Returns the next claim to judge. It is never one that has a verdict, so a key too many changes nothing.
 function judge(index, choice) {
-  editWork(index, (_, object) =>
-    Object.assign(object, choice === "strike" ? { struck: !object.struck } : { struck: false, verdict: choice }),
+  editWork(index, (_, claim) =>
+    Object.assign(claim, choice === "strike" ? { struck: !claim.struck } : { struck: false, verdict: choice }),
   );
   judged = index;
   return nextOpen(index - 1);
@@ -219,19 +227,20 @@ function judgeByClick(index, choice) {
   select(next !== null && inView(next) ? next : null, false);
 }
 
-function judgeByKey(choice) {
+// `button` is the place of the choice among the buttons of a row.
+function judgeByKey(button) {
   if (current === null) {
     const bare = unconfirmed(workAt(place), photoHere()).length > 0;
     const next = bare
       ? "Press a to add a missed object, or c to confirm that there is none."
       : "Press ↑ or ↓ to select one.";
-    tell(`No object is selected, so nothing was changed. ${finished(place) ? "This photo is finished." : next}`);
-  } else select(inView(current) ? judge(current, choice) : current);
+    tell(`No claim is selected, so nothing was changed. ${finished(place) ? "This photo is finished." : next}`);
+  } else select(inView(current) ? judge(current, choicesFor(claimsOf(workAt(place))[current])[button]) : current);
 }
 
 function toggleCaption(index, at) {
-  editWork(index, (_, object) => {
-    object.skipped = counts(object, at) ? [...object.skipped, at] : object.skipped.filter((each) => each !== at);
+  editWork(index, (_, claim) => {
+    claim.skipped = counts(claim, at) ? [...claim.skipped, at] : claim.skipped.filter((each) => each !== at);
   });
   select(index, false);
 }
@@ -242,17 +251,47 @@ function confirmNothing() {
   draw();
 }
 
+// Puts the words that are selected in a caption into the form, and remembers where they stand.
+function takeSelection() {
+  const range = getSelection().rangeCount ? getSelection().getRangeAt(0) : null;
+  const boxes = [...document.querySelectorAll(".caption")];
+  const at = boxes.findIndex((box) => box.contains(range?.startContainer ?? null));
+  const words = at < 0 ? "" : range.toString();
+  if (!words.trim()) return;
+  const before = new Range();
+  before.setStart(boxes[at], 0);
+  before.setEnd(range.startContainer, range.startOffset);
+  const start = before.toString().length + words.search(/\S/);
+  selected = [at, [start, start + words.trim().length]];
+  byId("word").value = words.trim();
+}
+
+function beginAdding(kind) {
+  takeSelection();
+  byId("kind").value = kind;
+  byId("word").focus();
+}
+
 function add(event) {
   event.preventDefault();
-  const word = byId("word").value.trim();
-  if (!word) return;
+  const [words, kind, photo] = [byId("word").value.trim(), byId("kind").value, photoHere()];
+  if (!words) return;
   store.refresh();
   const work = workAt(place);
-  const object = include(work, photoHere(), word, [...photoHere().captions.keys()]);
-  if (!object) return tell(`No caption of this photo has the word "${word}". Type it as it is written there.`);
+  const isSelected = selected && photo.captions[selected[0]].text.slice(...selected[1]) === words;
+  const where = kind !== "object" && (isSelected ? selected : freePlaceFor(work, photo, words, kind));
+  const claim =
+    kind === "object"
+      ? include(work, photo, words, [...photo.captions.keys()])
+      : where && includeDetail(work, { kind }, ...where);
+  if (!claim) {
+    const isListed = photo.captions.some(({ text }) => spansOf(words, text).length);
+    const unwritten = `No caption of this photo has the words "${words}". Type them as they are written there.`;
+    return tell(isListed ? `"${words}" is in the list already.` : unwritten);
+  }
   commit({ [place]: work });
-  byId("word").value = "";
-  select(work.objects.indexOf(object));
+  [byId("word").value, selected] = ["", null];
+  select(claimsOf(work).indexOf(claim));
 }
 
 function startAgain() {
@@ -347,19 +386,17 @@ function offerEarlierWork({ key, folder, record }) {
 // Events
 
 const KEYS = {
-  1: () => judgeByKey("present"),
-  2: () => judgeByKey("absent"),
-  3: () => judgeByKey("unsure"),
-  x: () => judgeByKey("strike"),
+  1: () => judgeByKey(0),
+  2: () => judgeByKey(1),
+  3: () => judgeByKey(2),
+  x: () => judgeByKey(3),
   arrowup: () => select(current === null ? judged : current - 1),
   arrowdown: () => select((current ?? judged) + 1),
   arrowleft: () => go(place - 1),
   arrowright: () => go(place + 1),
   n: goToUnfinished,
-  a: () => {
-    byId("word").value = getSelection().toString().trim() || byId("word").value;
-    byId("word").focus();
-  },
+  a: () => beginAdding("object"),
+  d: () => photoHere().details && beginAdding("attribute"),
   c: confirmNothing,
   z: () => setZoom(zoom + 1),
   u: undo,
@@ -371,7 +408,8 @@ addEventListener("keydown", (event) => {
   const control = event.ctrlKey || event.metaKey;
   if (byId("guide").open) return;
   if (event.repeat && key === "enter") return event.preventDefault();
-  if (event.target.type === "text") {
+  if (event.target.matches?.("[type=text], select")) {
+    if (key === "enter" && event.target.id === "kind") add(event);
     if (key === "escape" || (key === "enter" && event.target.id === "labeller")) select(current);
     return;
   }
@@ -398,6 +436,7 @@ byId("next").onclick = () => go(place + 1);
 byId("unfinished").onclick = oneClick(goToUnfinished);
 byId("nothing").onclick = oneClick(confirmNothing);
 byId("add").onsubmit = add;
+byId("kind").onpointerdown = takeSelection;
 byId("help").onclick = () => byId("guide").showModal();
 byId("undo").onclick = undo;
 byId("save").onclick = oneClick(save);

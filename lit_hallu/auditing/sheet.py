@@ -17,6 +17,7 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 
 from lit_hallu.auditing.systems import System, caveats, shared_photos
+from lit_hallu.claims import DETAILS, find_claims
 from lit_hallu.data.labels import sheet_stem
 from lit_hallu.data.pictures import Picture, check, upright_size
 from lit_hallu.errors import UserError
@@ -24,11 +25,10 @@ from lit_hallu.files import digest, json_line, read_json, read_text, replacing, 
 from lit_hallu.objects.lexicon import Mention
 from lit_hallu.objects.open_vocabulary import find_objects
 
-FORMAT = 2
+FORMAT = 3
 _LOSSLESS_PIXELS = 4 * 10**6  # a larger photo goes as a JPEG, since its PNG would have tens of megabytes
 _PAGE_CONTENT = re.compile(r'<script id="sheet" type="application/json">(.*?)</script>')
 _HERE = Path(__file__).parent
-RULES = read_text(_HERE / "rules.txt")
 _FILLING_IN = """
 Filling in sheet.jsonl
 - Each line is one caption. The lines of a photo stand together, and "image" is its path from this folder.
@@ -36,6 +36,10 @@ Filling in sheet.jsonl
 - In "objects", set each "verdict" to "present", "absent" or "unsure". Add {"word": ..., "verdict": ...} for a missed object, and remove an entry that is no object.
 - Read every caption, also one whose "objects" is empty: an empty list in your file says that it names no object.
 - Set "labeller" to "model: NAME" if you are a model, or else to "person: NAME".
+"""  # noqa: E501
+_FILLING_IN_DETAILS = """\
+- In "details", set each "verdict" to "true", "false" or "unsure". Add {"quote": ..., "kind": ..., "claim": ..., "verdict": ...} for a missed detail, and remove an entry that is no detail.
+- A detail whose "about" names an object that you call absent is not counted, and needs no verdict.
 """  # noqa: E501
 
 
@@ -49,6 +53,11 @@ class Key:
     seed: int
     notes: list[str]
     names: dict[str, str]  # an image's path from the sheet's folder -> the photo's own file name, made unique
+    details: bool = False  # whether the sheet asks for details as well as objects
+
+    @property
+    def rules(self) -> str:
+        return read_text(_HERE / "rules.txt") + read_text(_HERE / "detail_rules.txt") * self.details
 
     def write(self, folder: Path) -> None:
         write_json(folder / "key.json", {"format": FORMAT, **asdict(self)})
@@ -73,12 +82,33 @@ def first_mentions(text: str) -> list[Mention]:
     return list(mentions.values())
 
 
+def suggested_details(text: str) -> list[dict[str, Any]]:
+    """A caption's details as a label file has them. `about` has the nouns concerned, as the sheet's objects write them.
+
+    >>> suggested_details("A cup. The cups are red.")
+    [{'quote': 'red', 'start': 20, 'kind': 'colour', 'claim': 'The cups are red.', 'about': ['cup']}]
+    """
+    claims = find_claims(text)
+
+    def noun_at(span: tuple[int, int]) -> str:
+        return next((each.word for each in claims if each.names_object and each.overlaps(span)), text[slice(*span)])
+
+    return [
+        {"quote": claim.word, "start": claim.start, "kind": claim.kind, "claim": claim.statement}
+        | {"about": list(dict.fromkeys(map(noun_at, claim.about)))}
+        for claim in claims
+        if claim.kind != "object"
+    ]
+
+
 def _path_in_sheet(picture: Picture) -> str:
     width, height = upright_size(picture.path) or picture.open().size
     return f"images/{sheet_stem(picture.key)}.{'png' if width * height <= _LOSSLESS_PIXELS else 'jpg'}"
 
 
-def draw_up(systems: Sequence[System], seed: int = 0, max_photos: int | None = None) -> tuple[Key, list[Picture]]:
+def draw_up(
+    systems: Sequence[System], seed: int = 0, max_photos: int | None = None, details: bool = True
+) -> tuple[Key, list[Picture]]:
     """The key, and the picture of each of its photos."""
     chosen = sorted(shared_photos(systems), key=lambda photo: digest(seed, photo))[:max_photos]
     pictures = [min((system.pictures[photo] for system in systems), key=lambda p: p.path.name) for photo in chosen]
@@ -96,24 +126,38 @@ def draw_up(systems: Sequence[System], seed: int = 0, max_photos: int | None = N
         names[image] = name if uses[name.casefold()] == 1 else f"{photo[:12]}/{name}"
     runs = {system.name: [id_of(photo, system.captions[photo]) for photo in chosen] for system in systems}
     sources = {system.name: str(system.source) for system in systems}
-    return Key(photos, runs, sources, seed, caveats(systems), names), pictures
+    return Key(photos, runs, sources, seed, caveats(systems), names, details), pictures
 
 
-def _page_content(key: Key, mentions: dict[str, list[Mention]]) -> dict[str, Any]:
+def _span_in_page(text: str, start: int, end: int) -> list[int]:
+    """JavaScript counts in UTF-16 units."""
+    return [len(text[:offset].encode("utf-16-le")) // 2 for offset in (start, end)]
+
+
+def _page_content(
+    key: Key, mentions: dict[str, list[Mention]], details: dict[str, list[dict[str, Any]]]
+) -> dict[str, Any]:
+    """An object, or a detail with the same statement, is listed once for all the captions of a photo."""
     photos = []
     for image, captions in key.photos.items():
         objects: dict[str, dict[str, Any]] = {}
+        stated: dict[tuple[str, str], dict[str, Any]] = {}
         for at, (id_, text) in enumerate(captions.items()):
             for mention in mentions[id_]:
-                # JavaScript counts in UTF-16 units.
-                span = [len(text[:offset].encode("utf-16-le")) // 2 for offset in (mention.start, mention.end)]
-                objects.setdefault(mention.name, {"name": mention.word, "spans": {}})["spans"][at] = span
+                entry = objects.setdefault(mention.name, {"name": mention.word, "spans": {}})
+                entry["spans"][at] = _span_in_page(text, mention.start, mention.end)
+            for detail in details.get(id_, ()):
+                kind, claim, start = detail["kind"], detail["claim"], detail["start"]
+                entry = stated.setdefault((kind, claim), {"name": claim, "kind": kind, "spans": {}, "about": {}})
+                entry["spans"][at] = _span_in_page(text, start, start + len(detail["quote"]))
+                entry["about"][at] = detail["about"]
         texts = [{"id": id_, "text": text} for id_, text in captions.items()]
-        photos.append({"image": image, "captions": texts, "objects": list(objects.values())})
+        photo = {"image": image, "captions": texts, "objects": list(objects.values())}
+        photos.append(photo | ({"details": list(stated.values())} if key.details else {}))
     return {"id": digest(photos)[:16], "photos": photos}
 
 
-def _write_page(path: Path, content: dict[str, Any]) -> None:
+def _write_page(path: Path, content: dict[str, Any], rules: str) -> None:
     """A page that is there keeps its id and suggestions, since a browser may hold labels for them."""
     if path.exists() and (earlier := _PAGE_CONTENT.search(read_text(path))):
         with schema_of(path):
@@ -121,7 +165,9 @@ def _write_page(path: Path, content: dict[str, Any]) -> None:
     script = "\n".join(['"use strict";', *(read_text(_HERE / f"{name}.js") for name in ("store", "work", "sheet"))])
     template = Environment(autoescape=True, undefined=StrictUndefined).from_string(read_text(_HERE / "sheet.html"))
     script_digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    write_text(path, template.render(sheet=content, rules=RULES, script=script, script_digest=script_digest))
+    write_text(
+        path, template.render(sheet=content, rules=rules, script=script, script_digest=script_digest, kinds=DETAILS)
+    )
 
 
 def _write_pixels(path: Path, picture: Picture) -> None:
@@ -140,13 +186,18 @@ def write_sheet(folder: Path, key: Key, pictures: Sequence[Picture]) -> None:
     """Write or complete the sheet in `folder`. Its text files may hold somebody's labels, and are never replaced."""
     for image, picture in zip(key.photos, pictures, strict=True):
         _write_pixels(folder / image, picture)
-    mentions = {id_: first_mentions(text) for captions in key.photos.values() for id_, text in captions.items()}
+    texts = {id_: text for captions in key.photos.values() for id_, text in captions.items()}
+    mentions = {id_: first_mentions(text) for id_, text in texts.items()}
+    details = {id_: suggested_details(text) for id_, text in texts.items() if key.details}
     lines = []
     for image, captions in key.photos.items():
         for id_, text in captions.items():
             objects = [{"word": text[mention.start : mention.end], "verdict": None} for mention in mentions[id_]]
-            lines.append(json_line({"id": id_, "image": image, "caption": text, "objects": objects, "labeller": ""}))
-    for name, content in {"sheet.jsonl": "".join(lines), "rules.txt": RULES + _FILLING_IN}.items():
+            row = {"id": id_, "image": image, "caption": text, "objects": objects}
+            row |= {"details": [detail | {"verdict": None} for detail in details[id_]]} if key.details else {}
+            lines.append(json_line(row | {"labeller": ""}))
+    rules = key.rules + _FILLING_IN + _FILLING_IN_DETAILS * key.details
+    for name, content in {"sheet.jsonl": "".join(lines), "rules.txt": rules}.items():
         if not (folder / name).exists():
             write_text(folder / name, content)
-    _write_page(folder / "sheet.html", _page_content(key, mentions))
+    _write_page(folder / "sheet.html", _page_content(key, mentions, details), key.rules)

@@ -1,5 +1,6 @@
 """The audit command from start to finish. No model is loaded."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,7 +20,18 @@ from lit_hallu.files import default_cache
 from lit_hallu.ranks import Ranks
 from lit_hallu.reporting.numbers import counted
 
-_SHEET_KEYS = ("recipe", "out", "cache", "runs", "images", "answer_field", "untouched", "seed", "data.max_val")
+_SHEET_KEYS = (
+    "recipe",
+    "out",
+    "cache",
+    "runs",
+    "images",
+    "answer_field",
+    "untouched",
+    "details",
+    "seed",
+    "data.max_val",
+)
 
 
 @dataclass(frozen=True)
@@ -44,13 +56,13 @@ class Sheet:
         )
 
 
-def _with_stored_names(key: Key, out: str | None) -> Key:
-    """The images of an audit that is in `out` already keep their paths, which its sheet and its labels refer to."""
-    if out and ((folder := Path(out).expanduser()) / "key.json").exists():
-        stored = Key.read(folder)
-        if stored.runs == key.runs:
-            return replace(key, photos=stored.photos, names=stored.names)
-    return key
+def _stored_key(key: Key, settings: Settings) -> Key | None:
+    """The key of this same audit, if any release has written it to `out`."""
+    if (out := settings.peek("out")) and (Path(out).expanduser() / "key.json").exists():
+        stored = Key.read(Path(out).expanduser())
+        if stored.runs == key.runs and not ("details" in settings.typed and stored.details != key.details):
+            return stored
+    return None
 
 
 def _write_sheet(whole: Settings) -> Sheet:
@@ -58,11 +70,15 @@ def _write_sheet(whole: Settings) -> Sheet:
     settings = Settings([f"{key}={text}" for key, text in whole.typed.items() if key in _SHEET_KEYS])
     options = {name: settings[name] for name in ("images", "untouched", "answer_field")}
     systems = read_systems(settings["runs"], **options, cache=default_cache(settings["cache"]))
-    key, pictures = draw_up(systems, settings["seed"], settings.get("data.max_val", Count | None))
-    key = _with_stored_names(key, settings.peek("out"))
+    key, pictures = draw_up(systems, settings["seed"], settings.get("data.max_val", Count | None), settings["details"])
     whole.read |= settings.read
     whole.refuse_unread()
-    with run_folder("audit", settings, {"captions": [key.photos, key.runs]}, Ranks()) as folder:
+    with ExitStack() as stack:
+        if stored := _stored_key(key, settings):  # its sheet and its labels refer to its images' paths
+            key = replace(key, photos=stored.photos, names=stored.names, details=stored.details)
+            stack.enter_context(locked(folder := Path(settings.peek("out")).expanduser().resolve()))
+        else:
+            folder = stack.enter_context(run_folder("audit", settings, {"captions": [key.photos, key.runs]}, Ranks()))
         write_sheet(folder / "sheet", key, pictures)
         key.write(folder)
     return Sheet(folder, key)

@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -58,7 +58,10 @@ class DetailLabel:
 
 @dataclass(frozen=True)
 class CaptionLabels:
-    """One row of a label file. `objects` and `details` are None if not labelled, and empty if the caption has none."""
+    """One row of a label file. `objects` and `details` are None if not labelled, and empty if the caption has none.
+
+    `details` lacks those that the file says are about an absent object.
+    """
 
     id: str | None
     image: str | None
@@ -71,7 +74,12 @@ class CaptionLabels:
     def complete(self) -> bool:
         return self.objects is not None and all(label.verdict for label in self.objects)
 
+    @property
+    def details_complete(self) -> bool:
+        return self.details is not None and all(label.verdict for label in self.details)
+
     def count(self, verdict: str) -> int:
+        """How many of the objects have that verdict."""
         return sum(label.verdict == verdict for label in self.objects or ())
 
 
@@ -96,13 +104,25 @@ def read_objects(objects: Any) -> tuple[ObjectLabel, ...]:
     return tuple(labels.values())
 
 
-def read_details(details: Any) -> tuple[DetailLabel, ...]:
-    """A row's `details`. Raises a ValueError that says what is wrong with them."""
+def _kind_of(entry: Mapping[str, Any]) -> str:
+    return plain_word(str(entry.get("kind") or "")).replace("color", "colour")
+
+
+def read_details(details: Any, objects: Sequence[ObjectLabel] = ()) -> tuple[DetailLabel, ...]:
+    """A row's `details`. Raises a ValueError that says what is wrong with them.
+
+    A detail is left out if its `about` names an absent one of the row's `objects`, since that is already the error.
+
+    >>> read_details([{"quote": "red", "kind": "colour", "about": ["bus"]}], [ObjectLabel("bus", "absent")])
+    ()
+    """
     if not isinstance(details, list) or not all(isinstance(each, Mapping) for each in details):
         raise ValueError('details must be a list such as [{"quote": "red", "kind": "colour", "verdict": "true"}]')
-    labels = []
+    absent = {plain_word(label.word) for label in objects if label.verdict == "absent"}
+    labels: dict[tuple[object, ...], DetailLabel] = {}
     for each in details:
-        quote, kind, start, given = (each.get(name) for name in ("quote", "kind", "start", "verdict"))
+        quote, kind, given, claim = each.get("quote"), _kind_of(each), each.get("verdict"), str(each.get("claim") or "")
+        start, about = _listed_in(each.get("start")), _listed_in(each.get("about")) or []
         verdict = None if given is None else str(given).strip().lower() or None  # JSON's true is "true"
         if not (isinstance(quote, str) and quote.strip()):
             raise ValueError("a detail has no quote")
@@ -112,8 +132,12 @@ def read_details(details: Any) -> tuple[DetailLabel, ...]:
             raise ValueError(f"the verdict on {quote!r} is {given!r}, and must be true, false or unsure")
         if not isinstance(start, int | None):
             raise ValueError(f"the start of {quote!r} is {start!r}, and must be a whole number")
-        labels.append(DetailLabel(quote, kind, verdict, str(each.get("claim") or ""), start))
-    return tuple(labels)
+        if not absent & {plain_word(str(word)) for word in (about if isinstance(about, list) else [about])}:
+            # Without a start, two entries with one quote may mean two places in the caption.
+            identity = (len(labels),) if start is None else (quote, kind, claim, start)
+            if labels.setdefault(identity, DetailLabel(quote, kind, verdict, claim, start)).verdict != verdict:
+                raise ValueError(f"{quote!r} is listed twice, with different verdicts")
+    return tuple(labels.values())
 
 
 def sheet_stem(picture_key: str) -> str:
@@ -121,15 +145,20 @@ def sheet_stem(picture_key: str) -> str:
     return f"photo-{picture_key[:12]}"
 
 
+def _is_claim(row: Mapping[str, Any]) -> bool:
+    """Whether a row is one object or detail, and not a whole caption."""
+    return "word" in row and "objects" not in row
+
+
 def _objects_in(row: Mapping[str, Any]) -> Any:
     """What a row lists: its `objects`, or else the one that its `word` and `verdict` give. None if it has neither."""
-    if "word" in row and "objects" not in row:
+    if _is_claim(row):
         return [row] if row["word"] or row.get("verdict") else []
     return _listed_in(row.get("objects"))
 
 
 def _listed_in(cell: Any) -> Any:
-    """A list that a table may hold as text."""
+    """A list or a number that a table may hold as text."""
     if not isinstance(cell, str):
         return cell
     for parse in (json.loads, ast.literal_eval):  # pandas writes a list into a cell as Python shows it
@@ -153,9 +182,12 @@ def _caption_labels(rows: list[dict[str, Any]]) -> CaptionLabels:
     if not id_ and (not image or caption is None):
         raise ValueError("it needs an id, or an image and a caption")
     first, *others = map(_objects_in, rows)
-    objects = None if first is None else read_objects(sum(others, first))
-    listed = _listed_in(rows[0].get("details"))
-    details = None if listed is None else read_details(listed)
+    listed, details = None if first is None else sum(others, first), _listed_in(rows[0].get("details"))
+    if _is_claim(rows[0]) and "kind" in rows[0]:
+        details = [row | {"quote": row["word"]} for row in listed if _kind_of(row) not in ("object", "")]
+        listed = [row for row in listed if _kind_of(row) in ("object", "")]
+    objects = None if listed is None else read_objects(listed)
+    details = None if details is None else read_details(details, objects or ())
     return CaptionLabels(id_ or None, image or None, caption, objects, (labeller or "").strip(), details)
 
 
@@ -165,15 +197,14 @@ def read_labels(path: str | Path) -> list[CaptionLabels]:
     A row is a caption, `{id, image, caption, objects: [{word, verdict}], labeller}`, or else one of its objects, with
     `word` and `verdict` in place of `objects`. It needs an `id`, or else `image` and `caption`. `image` is a file
     name, or a path from the sheet's folder. A caption's row may also have
-    `details: [{quote, start, kind, claim, verdict}]`.
+    `details: [{quote, start, kind, claim, about, verdict}]`. A row with a `word` is a detail if its `kind` says so.
     """
     path = Path(path).expanduser()
     captions: dict[object, dict[int, dict[str, Any]]] = {}
     for number, record in enumerate(read_rows(path, ("labels", "captions", "rows")), 1):
         row = {_SPELLINGS.get(plain_word(name), plain_word(name)): value for name, value in record.items()}
-        is_object = "word" in row and "objects" not in row
         caption = str(row.get("id") or (row.get("image"), row.get("caption")))
-        captions.setdefault(caption if is_object else number, {})[number] = row
+        captions.setdefault(caption if _is_claim(row) else number, {})[number] = row
     if not any(row.keys() & {"objects", "word"} for rows in captions.values() for row in rows.values()):
         raise UserError(
             f"{path} has no labels. It needs a field objects, with a row for each caption, or the fields word and "

@@ -1,8 +1,9 @@
 """What `check` writes: each text's objects, and a page with the most doubtful texts first."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, TypeVar
 
 from lit_hallu.claims import Claim
 from lit_hallu.data.pictures import Picture
@@ -17,6 +18,7 @@ from lit_hallu.reporting.tables.scores import score_table
 _SHOWN = 300
 _FIELDS = ("word", "start", "end", "confidence", "invented")
 
+Mark = TypeVar("Mark")
 Claims = Sequence[Sequence[Claim]]
 
 
@@ -28,15 +30,15 @@ def write_checked(folder: Path, pictures: Sequence[Picture], texts: Sequence[str
     write_records(folder / "checked.jsonl", rows)
 
 
-def pieces(text: str, claims: Sequence[Claim]) -> list[tuple[str, Claim | None]]:
-    """The text in pieces, each with the claim that it mentions, if any."""
-    parts: list[tuple[str, Claim | None]] = []
-    done = 0
-    for start, end, claim in sorted(((*span, c) for c in claims for span in c.mentions), key=lambda each: each[0]):
-        if start >= done:
-            parts += [(text[done:start], None), (text[start:end], claim)]
-            done = end
-    return [*parts, (text[done:], None)]
+def pieces(text: str, marks: Sequence[tuple[tuple[int, int], Mark]]) -> list[tuple[str, Mark | None]]:
+    """The text in pieces, each with the first of the marks whose span covers it, if any does.
+
+    >>> pieces("on a plate.", [((5, 10), "object"), ((0, 10), "position")])
+    [('on a ', 'position'), ('plate', 'object'), ('.', None)]
+    """
+    owners = (next((mark for (start, end), mark in marks if start <= at < end), None) for at in range(len(text)))
+    runs = itertools.groupby(zip(text, owners, strict=True), key=lambda pair: pair[1])
+    return [("".join(character for character, _ in run), mark) for mark, run in runs]
 
 
 def _badness(claims: Sequence[Claim]) -> tuple[float, float]:
@@ -75,7 +77,7 @@ def write_checked_page(results: Results, pictures: Sequence[Picture], texts: Seq
             "row": row + 1,
             "name": pictures[row].path.name,
             "photo": thumbnail(pictures[row]),
-            "pieces": pieces(texts[row], claims[row]),
+            "pieces": pieces(texts[row], [(span, claim) for claim in claims[row] for span in claim.mentions]),
             "doubted": sorted((claim for claim in claims[row] if claim.invented), key=lambda claim: claim.confidence),
             "objects": len(claims[row]),
         }

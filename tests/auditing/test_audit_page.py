@@ -22,6 +22,7 @@ CAPTIONS = {
     "long": [LONG, f"It is nice. {LONG}"],
     "bare": ["It is very nice."] * 2,
     "half": ["A truck.", "It is very dark."],
+    "details": ["\N{DOG FACE} A red bus and a black cat on a bench. Red, I say.", "The bus is red."],
 }
 # Records errors and questions, and answers the questions with `window.answer`.
 WATCH = """void (window.errors = [], window.asked = [], window.answer = true,
@@ -38,8 +39,8 @@ IN_VIEW = """(each) => {
 }"""
 
 
-def write_audit(folder, out):
-    audit(f"runs=[{folder}/0.jsonl,{folder}/1.jsonl]", f"out={out}", f"cache={folder}/cache")
+def write_audit(folder, out, details=False):
+    audit(f"runs=[{folder}/0.jsonl,{folder}/1.jsonl]", f"out={out}", f"cache={folder}/cache", f"details={details}")
     return out / "sheet"
 
 
@@ -51,6 +52,7 @@ def written(tmp_path_factory):
     for run in (0, 1):
         write_records(folder / f"{run}.jsonl", ({"image": f"{n}.png", "caption": t[run]} for n, t in CAPTIONS.items()))
     write_audit(folder, folder / "audit")
+    write_audit(folder, folder / "detailed", details=True)
     return folder
 
 
@@ -93,7 +95,7 @@ class Labeller:
         self.browser.click_at(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2, times)
 
     def choose(self, name, choice, times=1):
-        self.click(f".object[aria-label^='{name}'] .{choice}", times)
+        self.click(f".claim[aria-label^='{name}'] .{choice}", times)
 
     def go_to(self, photo):
         images = {row["image"]: row["caption"] for row in read_records(self.folder / "sheet.jsonl")}
@@ -103,7 +105,7 @@ class Labeller:
 
     @property
     def verdicts(self):
-        pairs = self.each(".object [aria-pressed=true]", "(each) => [each.parentElement.ariaLabel, each.textContent]")
+        pairs = self.each(".claim [aria-pressed=true]", "(each) => [each.parentElement.ariaLabel, each.textContent]")
         return {name.replace("dogs", "dog"): verdict for name, verdict in pairs}
 
     @property
@@ -162,7 +164,7 @@ def test_a_person_labels_reloads_and_saves(page, written):
     assert page.finished == 2
     page.click("#clear")
     page.load("labels.jsonl")
-    page.wait_for("#progress", "2 of 5")
+    page.wait_for("#progress", "2 of 6")
     page.save("again.jsonl")
     assert Path("again.jsonl").read_bytes() == Path("labels.jsonl").read_bytes()
 
@@ -194,7 +196,7 @@ def test_a_second_tab_loses_no_work_and_stays_on_its_photo(page):
     page.go_to("half")
     page.keys("1c")
     browser.switch_to(first)
-    page.wait_for("#progress", "1 of 5")
+    page.wait_for("#progress", "1 of 6")
     assert page.verdicts == {"cat": "absent", "lamp": "absent"}
     page.keys("u")
     assert "Another tab" in page.texts("#message")[0]
@@ -218,7 +220,7 @@ def test_keys_change_only_the_object_that_is_selected_and_in_view(page):
     page.go_to("long")
     page.browser.hold("2", repeats=3)
     assert page.verdicts == {"dog": "absent"}
-    page.browser.run("document.getElementById('objects').scrollTop = 9999")
+    page.browser.run("document.getElementById('claims').scrollTop = 9999")
     page.keys("3")
     assert page.verdicts == {"dog": "absent"}
     page.keys("1" * (len(MANY) - 1) + "2x")
@@ -246,7 +248,7 @@ def test_a_caption_without_suggestions_counts_only_once_it_is_confirmed(page):
     assert (page.finished, page.save()) == (2, expected)
     page.click("#clear")
     page.load("labels.jsonl")
-    page.wait_for("#progress", "2 of 5")
+    page.wait_for("#progress", "2 of 6")
 
 
 def test_opened_labels_are_merged_and_a_loss_is_stated_first(page):
@@ -260,7 +262,7 @@ def test_opened_labels_are_merged_and_a_loss_is_stated_first(page):
     page.choose("dog", "present")
     page.choose("lamp", "strike")
     page.load("early.jsonl")
-    page.wait_for("#progress", "2 of 5")
+    page.wait_for("#progress", "2 of 6")
     page.go_to("pair")
     assert page.verdicts == {"dog": "present", "cat": "absent", "lamp": "strike"}
     assert len(page.browser.run("window.asked")) == 1  # of Start again
@@ -346,3 +348,53 @@ def test_the_photo_the_current_claim_and_a_message_are_in_view_together(page):
     assert page.browser.run("document.documentElement.scrollWidth <= innerWidth")
     assert page.each("#photo, .object.current, footer", IN_VIEW) == [True] * 3
     assert any(page.each("mark.current", IN_VIEW))
+
+
+def test_a_person_labels_adds_and_strikes_details(page, written, tmp_path):
+    page.open(shutil.copytree(written / "detailed/sheet", tmp_path / "detailed"))
+    page.go_to("details")
+    assert page.texts(".detail b").count("The bus is red.") == 1
+    page.keys("121")  # the bus, the cat and the bench; what is said of the cat then needs no verdict
+    assert sorted(page.texts(".moot b")) == ["The cat is black.", "The cat is on a bench."]
+    assert page.texts(".current b") == ["The bus is red."]
+    page.keys("2x")  # "The scene is red." is a misreading
+    assert page.finished == 1
+    page.choose("cat", "present")
+    assert (page.finished, page.texts(".moot")) == (0, [])
+    page.choose("The cat is black", "strike")
+    page.choose("The cat is on", "true")
+
+    page.browser.run("""(() => {
+        const node = [...document.querySelectorAll(".caption")].map((box) => box.lastChild)
+            .find((each) => each.textContent.includes("Red"));
+        const start = node.textContent.indexOf("Red");
+        getSelection().setBaseAndExtent(node, start, node, start + 3);
+    })()""")
+    page.keys("d\tco\n3")
+    page.keys("dI say\n1u")
+    page.keys("udzebra\n")
+    assert "No caption of this photo" in page.texts("#message")[0]
+    assert page.each("#photo, .detail, form#add, #message", IN_VIEW) == [True] * 8
+    assert page.browser.run(
+        "document.querySelector('footer').scrollHeight <= document.querySelector('footer').clientHeight"
+    )
+    page.open()
+    page.save()
+    long, short = (
+        row for text in CAPTIONS["details"] for row in read_records(Path("labels.jsonl")) if row["caption"] == text
+    )
+    assert [(each["quote"], each["kind"], each["verdict"]) for each in long["details"] + short["details"]] == [
+        ("red", "colour", "false"),
+        ("on a bench", "position", "true"),
+        ("Red", "colour", "unsure"),
+        ("red", "colour", "false"),
+    ]
+    assert all(long["caption"].startswith(each["quote"], each["start"]) for each in long["details"])
+    results = audit(f"out={written}/detailed", "labels=labels.jsonl")
+    assert [run["metrics"]["false/rate"]["value"] for run in results.runs.values()] == [20, 50]
+
+    page.click("#clear")
+    page.load("labels.jsonl")
+    page.wait_for("#progress", "1 of 6")
+    page.save("again.jsonl")
+    assert Path("again.jsonl").read_bytes() == Path("labels.jsonl").read_bytes()

@@ -34,6 +34,9 @@ class Request:
         ]
 
 
+Parser = Callable[[str], object | None]  # gives None for a reply that it cannot read
+
+
 @dataclass(eq=False)
 class Judge(Endpoint):
     """A model at an OpenAI-compatible endpoint, which takes requests and returns the text of each verdict.
@@ -67,19 +70,23 @@ class Judge(Endpoint):
         """The endpoint, and each kind of request that the verdicts so far came from."""
         return self.describe() | {"requests": [kind for _, kind in sorted(self._requests.items())]}
 
-    def verdicts(self, requests: Sequence[Request], parse: Callable[[str], object | None]) -> list[str | None]:
-        """For each request the first reply that `parse` accepts, without its thinking; or else the last, or None."""
+    def verdicts(self, requests: Sequence[Request], parse: Parser | Sequence[Parser]) -> list[str | None]:
+        """For each request the first reply that `parse` accepts, without its thinking; or else the last, or None.
+
+        `parse` is one function for all the requests, or one for each.
+        """
         if not self.name:
             raise UserError("Name a judge with judge.name (and judge.url, unless it is OpenAI's).")
-        distinct = {request.key: request for request in requests}
+        parsers = [parse] * len(requests) if callable(parse) else parse
+        distinct = {request.key: (request, parser) for request, parser in zip(requests, parsers, strict=True)}
         folder = default_cache(self.cache) / "verdicts" / digest(self.describe(), sorted(distinct))
         with resumable_judging() as folders:
             folders.add(folder)
-            texts = self.map(lambda key: self._verdict(distinct[key], parse, folder), list(distinct), "Judging")
+            texts = self.map(lambda key: self._verdict(*distinct[key], folder), list(distinct), "Judging")
         by_key = dict(zip(distinct, texts, strict=True))
         return [by_key[request.key] for request in requests]
 
-    def _verdict(self, request: Request, parse: Callable[[str], object | None], folder: Path) -> str | None:
+    def _verdict(self, request: Request, parse: Parser, folder: Path) -> str | None:
         if (path := folder / f"{request.key}.json").exists():
             record = read_json(path)
             self._note(record["request"])

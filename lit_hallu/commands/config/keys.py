@@ -47,6 +47,7 @@ GENERAL: dict[str, tuple[Any, Any]] = {
     "labels": (list[str], []),
     "labeller": (str | None, None),
     "untouched": (bool, True),
+    "details": (bool, True),
     "folder": (str, "."),
 }
 
