@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from lit_hallu.methods.guard import Guard
     from lit_hallu.methods.obliviate.method import Obliviate
     from lit_hallu.methods.tilt.method import Tilt
+    from lit_hallu.probing.linear_probe import LinearProbe
     from lit_hallu.probing.module import LayerwiseProbes
     from lit_hallu.vlm import VLM
 
@@ -31,6 +32,7 @@ __all__ = [
     "HalluDataModule",
     "KnockOut",
     "LayerwiseProbes",
+    "LinearProbe",
     "Obliviate",
     "Patch",
     "Site",
@@ -48,6 +50,7 @@ _HOMES = dict.fromkeys(
     "Guard": "methods.guard",
     "HalluDataModule": "datamodule",
     "LayerwiseProbes": "probing.module",
+    "LinearProbe": "probing.linear_probe",
     "Obliviate": "methods.obliviate.method",
     "Tilt": "methods.tilt.method",
     "apply_head": "artifacts",

@@ -101,7 +101,7 @@ def test_no_object_changes_its_class_or_is_cloned_through_its_dict():
 
 def test_no_two_classes_share_a_name():
     counts = Counter(node.name for _, node in _nodes(ast.ClassDef))
-    assert not [name for name, count in counts.items() if count > 1 and name != "Site"]
+    assert not [name for name, count in counts.items() if count > 1]
 
 
 def _undescribed(target):
@@ -122,8 +122,6 @@ API = public_api()
 PENDING = (
     "lit_hallu.audit.",
     "lit_hallu.check",
-    "lit_hallu.probe.",
-    "lit_hallu.LayerwiseProbes",
     "lit_hallu.VLM.check",
 )
 PENDING += ("lit_hallu.decoding.Decoder", "lit_hallu.decoding.Rescoring.")

@@ -54,7 +54,7 @@ class _Reader:
         return engine.with_hooks(self.tower)
 
     def __call__(self, engine: Engine, rows: list[Row]) -> list[dict[Site, Tensor]]:
-        sites = [site for site in self.sites if site.part != "vision"]
+        sites = [site for site in self.sites if site.part not in ("vision", "encoder")]
         capture = Capture(engine.sites, rows, sites, self.mean)
         engine.answer_states(rows, [capture] if sites else [])
         by_site = {site: capture.result(site) for site in sites}
@@ -62,6 +62,10 @@ class _Reader:
             if not all(pictures := [row.origin.picture for row in rows]):
                 raise UserError(f"A prompt without an image has no states at {site}.")
             by_site[site] = [self.tower.results[picture.key][site] for picture in pictures if picture]
+        if (encoder := Site(part="encoder")) in self.sites:
+            if not all("encoder" in row.image.tensors for row in rows):
+                raise UserError(f"This model, or a prompt without an image, has no state at {encoder}.")
+            by_site[encoder] = [row.image.tensors["encoder"].cpu()[... if self.mean else None] for row in rows]
         return [{site: by_site[site][at] for site in self.sites} for at in range(len(rows))]
 
 

@@ -1,30 +1,43 @@
-"""`probe`: layerwise probes and the logit lens, and then what the model's captions show of its language priors."""
+"""`probe`: linear probes for a label, or a saved probe's predictions; and for presence, the model's language priors."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from lit_hallu.backbone import Backbone, Head
-from lit_hallu.commands.config import build, keys
+from lit_hallu.commands.config import build
 from lit_hallu.commands.config.settings import Settings
 from lit_hallu.commands.runs import run_folder
 from lit_hallu.commands.trainer import last_checkpoint, make_trainer
 from lit_hallu.components import Whole, plain
+from lit_hallu.content import content_key
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.photos import Photo
+from lit_hallu.data.pictures import check, find_images_counted
 from lit_hallu.data.subsets import shuffled_photos
 from lit_hallu.datamodule import HalluDataModule
-from lit_hallu.errors import some
+from lit_hallu.errors import UserError
 from lit_hallu.files import digest
 from lit_hallu.messages import Exchange, Prompt
 from lit_hallu.probing.cooccurrence import cooccurrence
 from lit_hallu.probing.findings import Findings
-from lit_hallu.probing.module import LayerwiseProbes
+from lit_hallu.probing.labels.invented import INVENTED
+from lit_hallu.probing.labels.presence import Presence
+from lit_hallu.probing.labels.table import read_prompts
+from lit_hallu.probing.linear_probe import FILE_NAME, LinearProbe
+from lit_hallu.probing.module import PRESENCE, LayerwiseProbes
 from lit_hallu.probing.priors import language_priors, without_images
-from lit_hallu.probing.tasks import Task
 from lit_hallu.reporting.figures.probing import publish
 from lit_hallu.reporting.probe_opening import probe_opening
 from lit_hallu.reporting.results import Results
+from lit_hallu.reporting.tables.table import write_csv
+from lit_hallu.vlm import VLM
+
+# The keys `probe.*` that apply to every source of labels, and to each alone. A key that does not apply is refused.
+_SHARED_KEYS = "max_train penalties folds shuffles sites layers tokens"
+_OWN_KEYS = {PRESENCE: "classes train_on min_train min_test max_share", INVENTED: ""}
+_TABLE_KEYS = "prompt label_type test_share"
 
 
 def _caption_findings(
@@ -48,46 +61,84 @@ def _caption_findings(
     return backbone.ranks.first(analyse)
 
 
-def _class_notes(tasks: Sequence[Task], skipped: Mapping[str, str], asked: bool) -> list[str]:
-    notes = [f"Classes probed: {', '.join(task.name for task in tasks)}."]
-    if skipped and asked:
-        notes.append(f"Skipped for too little data: {some((f'{name} ({why})' for name, why in skipped.items()), 80)}.")
-    elif skipped:
-        notes.append(f"Skipped for too little data: {some(skipped, 5)}. results.json has each, with its counts.")
-    return notes
+def _labels(settings: Settings) -> str | None:
+    if len(given := settings["labels"]) > 1:
+        raise UserError("labels= takes one table, or the name invented or presence.")
+    return given[0] if given else None
 
 
-def _write(folder: Path, findings: Findings, provenance: dict[str, Any]) -> Results:
-    results = Results(folder, findings.metrics, provenance, notes=findings.notes)
+def _build_probes(settings: Settings, vlm: VLM) -> LayerwiseProbes:
+    labels = _labels(settings) or PRESENCE
+    wanted = [f"probe.{name}" for name in f"{_SHARED_KEYS} {_OWN_KEYS.get(labels, _TABLE_KEYS)}".split()]
+    wanted += ["head", *{PRESENCE: ["popev2.suffix"], INVENTED: []}.get(labels, ["images"])]
+    return build.call(settings, LayerwiseProbes, wanted, vlm=vlm, labels=labels)
+
+
+def _write(folder: Path, probes: LayerwiseProbes, findings: Findings, provenance: dict[str, Any]) -> Results:
+    for name in probes.task_names:
+        stem = re.sub(r"[^\w-]", "_", name)
+        file = f"probes/{stem}.safetensors" if len(probes.task_names) > 1 else FILE_NAME
+        probes.probe(name=name).save(folder / file)
+    saved = f"The probe at the {findings.best_sites[0]} is saved in {folder / Path(file).parts[0]}"
+    results = Results(folder, findings.metrics, provenance, notes=[*findings.notes, saved])
     results.opening = probe_opening(findings.metrics, provenance, len(findings.best_sites))
     publish(folder, findings.tables, findings.metrics)
     results.write()
     return results
 
 
+def _predict(settings: Settings, vlm: VLM, file: str) -> Results:
+    """Applies a saved probe to the photos in `images=`, or to the rows of `labels=`."""
+    probe, ranks = LinearProbe.load(file), vlm.backbone.ranks
+    table, images, head = _labels(settings), settings["images"], settings["head"]
+    prompt, notes = settings.get("probe.prompt", str, probe.prompt or ""), list[str]()
+    lexicon = settings.get("lexicon", str, "builtin") if probe.max_new_tokens else "builtin"
+    if table:
+        _, prompts = read_prompts(table, images, prompt, vlm.cache)
+    elif images:
+        found, notes = find_images_counted(images, vlm.cache)
+        check(found)
+        prompts = [Prompt(picture, prompt) for picture in found]
+    else:
+        raise UserError("Name the photos for the probe, with images=FOLDER.")
+    inputs = {
+        "model": vlm.backbone.describe(),
+        "probe": content_key(probe),
+        "subset": digest([each.key for each in prompts]),
+    }
+    with run_folder("probe", settings, inputs, ranks) as folder:
+        rows = probe.predict(vlm, [each.picture for each in prompts], [each.text for each in prompts], head, lexicon)
+        notes.append(f"{len(rows)} prediction(s) from the {probe.site} are in {folder / 'predictions.csv'}")
+        results = Results(folder, {}, inputs | {"command": "probe", "data": {"root": images}}, notes=notes)
+        ranks.first(lambda: write_csv(folder / "predictions.csv", [r | {"image": str(r["image"].path)} for r in rows]))
+        ranks.first(results.write)
+    return results
+
+
 def diagnose(settings: Settings) -> Results:
     build.trained(settings)
     vlm = build.vlm(settings)
-    ranks = vlm.backbone.ranks
-    probes = build.call(settings, LayerwiseProbes, [*keys.part_keys("probe"), "popev2.suffix", "head"], vlm=vlm)
-    captioned = settings.get("probe.captions", Whole, 100)
-    datamodule = HalluDataModule.of_dataset(vlm, build.dataset(settings, ranks), benchmarks=[])
+    if file := settings.get("probe.file", str | None):
+        return _predict(settings, vlm, file)
+    probes, ranks = _build_probes(settings, vlm), vlm.backbone.ranks
+    captioned = settings.get("probe.captions", Whole, 100) if probes.labels == PRESENCE else 0
+    datamodule = None if probes.has_table else HalluDataModule.of_dataset(vlm, build.dataset(settings, ranks), [])
     settings.refuse_unread()
 
-    data = datamodule.dataset
-    tasks, skipped = probes.training_tasks(data)
-    tests = [probes.tasks(data).test(task.name) for task in tasks]
-    photos = shuffled_photos(data.val_photos, data.seed, "captions")[:captioned]
-    training = [sorted(truth) for _, truth in probes.tasks(data).training_truths]
-    backbone, heads = probes.probed(data)
+    data = datamodule.dataset if datamodule else None
+    source, (backbone, heads) = probes.source(data), probes.probed(data)
+    content, about = [source.content(backbone)], plain(probes.options)
+    if isinstance(source, Presence):
+        data, (tasks, skipped) = source.data, source.chosen
+        photos = shuffled_photos(data.val_photos, data.seed, "captions")[:captioned]
+        training = [sorted(truth) for _, truth in source.training_truths]
+        content += [[(photo.picture.key, sorted(photo.truth(data.val_lexicon))) for photo in photos], training]
+        sizes = {t.name: {"train": len(t.examples), "test": len(source.pairs(t.name).examples)} for t in tasks}
+        about |= {"classes": sizes, "skipped": skipped, "captions": captioned}
     inputs = {
         "model": backbone.describe(),
         "head": heads["trained"].key if "trained" in heads else None,
-        "subset": digest(
-            [example.prompt.key for task in (*tasks, *tests) for example in task.examples],
-            [(photo.picture.key, sorted(photo.truth(data.val_lexicon))) for photo in photos],
-            training,
-        ),
+        "subset": digest(*content),
     }
     with run_folder("probe", settings, inputs, ranks) as folder:
         hardware = {name: settings.read[f"trainer.{name}"] for name in ("accelerator", "devices", "num_nodes")}
@@ -96,19 +147,18 @@ def diagnose(settings: Settings) -> Results:
         )
         trainer.fit(probes, datamodule=datamodule)
         trainer.test(probes, datamodule=datamodule, verbose=False)
-        findings = Findings(notes=_class_notes(tasks, skipped, bool(probes.classes)))
+        findings = Findings(notes=list(source.notes))
         findings.add(probes.findings)
-        if photos:
-            findings.add(_caption_findings(backbone, heads, data, photos, training))
-        findings.notes += [*data.caveats, *backbone.notes]
-        sizes = {a.name: {"train": len(a.examples), "test": len(b.examples)} for a, b in zip(tasks, tests, strict=True)}
-        provenance = inputs | {
-            "command": "probe",
-            "data": build.data_provenance(data) | {"train": data.train_name, "training_photos": len(training)},
-            "probe": plain(probes.options) | {"classes": sizes, "skipped": skipped, "captions": captioned},
-            "best_sites": findings.best_sites,
-            "caption": {"prompt": data.prompt, "max_new_tokens": data.max_new_tokens},
-            "lexicon": data.lexicon,
-            "seed": probes.seed,
-        }
-        return ranks.first(lambda: _write(folder, findings, provenance))
+        provenance = inputs | {"command": "probe", "probe": about, "best_sites": findings.best_sites}
+        provenance |= {"data": {"root": probes.images, "labels": probes.labels}, "seed": probes.seed}
+        if data:
+            if captioned:
+                findings.add(_caption_findings(backbone, heads, data, photos, training))
+            findings.notes += data.caveats
+            provenance |= {
+                "data": build.data_provenance(data) | {"train": data.train_name},
+                "caption": {"prompt": data.prompt, "max_new_tokens": data.max_new_tokens},
+                "lexicon": data.lexicon,
+            }
+        findings.notes += backbone.notes
+        return ranks.first(lambda: _write(folder, probes, findings, provenance))

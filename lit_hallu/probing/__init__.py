@@ -1,1 +1,1 @@
-"""Where in the model a hallucination arises: linear probes, the logit lens, and two views of language priors."""
+"""Where in the model a hallucination arises: linear probes for any label, the logit lens, and language priors."""

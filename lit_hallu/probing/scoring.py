@@ -1,28 +1,51 @@
-"""Accuracy on the test examples, by kind of image, with intervals."""
+"""Scores of predictions, with intervals."""
 
 from collections.abc import Hashable, Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from lit_hallu.metrics.intervals import Measurement
-from lit_hallu.probing.tasks import Example
+from lit_hallu.metrics.ranking import auroc
+from lit_hallu.probing.tasks import Example, Target
 
-KINDS = ("original", "counterfactual", "decoy")
+
+def _merits(target: Target, labels: Tensor, predicted: Tensor) -> Tensor:
+    """For each prediction of a class whether it is right, and for each of a number its squared error."""
+    return (predicted == labels).double() if target.classes else (predicted - labels) ** 2
 
 
-def accuracies(examples: Sequence[Example], answers: Tensor) -> Measurement:
-    """`answers` is each example's answer, or the share of several answers that were yes.
+def _score_of(target: Target, labels: Tensor, merits: Tensor, weights: Tensor) -> Tensor:
+    if target.classes:
+        members = F.one_hot(labels.unique(return_inverse=True)[1]).double()
+        return 100 * ((weights @ (merits[..., None] * members)) / (weights @ members)).mean(-1)
+    centred = labels - labels.mean()
+    return 100 * (1 - merits @ weights.T / (weights @ centred**2 - (weights @ centred) ** 2 / weights.sum(1)))
 
-    `accuracy` is the mean over originals and counterfactuals, so a constant answer gets 50.
+
+def main_score(target: Target, labels: Tensor, predicted: Tensor, weights: Tensor) -> Tensor:
+    """(..., draws), in percent: the mean of the classes' accuracies, or for numbers the explained variance.
+
+    Args:
+        target: What is predicted.
+        labels: (examples,), from `target.encode`.
+        predicted: (..., examples), in the same form.
+        weights: (draws, examples): how often each example counts.
     """
-    labels = torch.tensor([example.label for example in examples])
-    right = torch.where(labels, answers.double(), 1 - answers.double())
-    kinds = torch.tensor([[example.kind == kind for kind in KINDS] for example in examples], dtype=torch.float64)
+    return _score_of(target, labels, _merits(target, labels, predicted), weights)
+
+
+def measure(target: Target, examples: Sequence[Example], outputs: Tensor, ranked: bool = True) -> Measurement:
+    """The mean score of some probes' outputs (probes, examples, outputs). With `ranked`, two classes get AUROC too."""
+    labels = target.encode(examples)
+    merits = _merits(target, labels, target.choose(outputs)).mean(0)
 
     def statistic(weights: Tensor) -> dict[str, Tensor]:
-        rates = 100 * (weights @ (kinds * right[:, None])) / (weights @ kinds)
-        return {"accuracy": rates[:, :2].mean(1)} | {f"{kind}_accuracy": rates[:, at] for at, kind in enumerate(KINDS)}
+        scores = {target.score: _score_of(target, labels, merits, weights)}
+        if ranked and len(target.classes) == 2:
+            scores["auroc"] = torch.stack([auroc(own[:, 0], labels == 1, weights) for own in outputs]).mean(0)
+        return scores
 
     return Measurement([example.image_id for example in examples], statistic)
 

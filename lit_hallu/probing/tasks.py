@@ -1,118 +1,95 @@
-"""For each object class, what its probes are trained and tested on."""
+"""What a probe learns from: examples, the tasks that they make up, and how their labels become numbers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any
 
-from lit_hallu.data.counterfactuals import can_be_target, pair_for
-from lit_hallu.data.dataset import Dataset
-from lit_hallu.data.photos import Photo, PhotoId
-from lit_hallu.data.subsets import shuffled_photos
-from lit_hallu.errors import Unavailable, UserError, some
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from lit_hallu.errors import UserError, some
 from lit_hallu.messages import Prompt
-from lit_hallu.objects.answers import question
-from lit_hallu.objects.class_names import spoken
 
 
 @dataclass(frozen=True)
 class Example:
-    image_id: PhotoId
-    kind: str  # original, counterfactual, decoy, or absent: an untouched photo without the object
-    prompt: Prompt
+    """One input of the model, with its label.
 
-    @property
-    def label(self) -> bool:
-        return self.kind in ("original", "decoy")
+    Args:
+        image_id: Its photo, or its group of photos. Folds and the bootstrap keep examples with one id together.
+        prompt: The photo, and what is asked about it.
+        label: A class or a number.
+        kind: What sort of example it is, such as "counterfactual", or the class of object that a caption names.
+        reply: The tokens of the model's reply, if the label is about one of them.
+        token: That token's index. A site's `generated` tokens stand for the one before it, whose state predicts it.
+    """
+
+    image_id: Any
+    prompt: Prompt
+    label: Any
+    kind: str = ""
+    reply: tuple[int, ...] = ()
+    token: int = 0
 
 
 @dataclass(frozen=True)
 class Task:
+    """The examples of one question, such as whether there is a dog. Each task has a probe of its own at each site."""
+
     name: str
     examples: list[Example]
 
     def folds(self, count: int) -> list[int]:
-        """Photos are dealt out in turn, so each fold has both labels, and a photo's variants stay together."""
-        photos = {photo: place for place, photo in enumerate(dict.fromkeys(each.image_id for each in self.examples))}
+        """Each example's fold. Photos are dealt out in turn, label by label, so each fold has its share of each."""
+        by_label = sorted(self.examples, key=lambda example: example.label, reverse=True)
+        photos = {photo: place for place, photo in enumerate(dict.fromkeys(each.image_id for each in by_label))}
         return [photos[example.image_id] % count for example in self.examples]
 
 
 @dataclass(frozen=True)
-class Tasks:
-    """Draws a data set's examples, by the options of `LayerwiseProbes`."""
+class Target:
+    """What is predicted: one of `classes`, or a number if there are none.
 
-    data: Dataset
-    train_on: str
-    max_train: int
-    max_share: float
-    suffix: str
+    A probe has one output for a number, one for the second of two classes, and otherwise one for each class.
 
-    def __post_init__(self) -> None:
-        if not self.data.has_boxes("val"):
-            where = f"the split {self.data.val_name}" if self.data.annotated else "a folder of images"
-            raise Unavailable(f"Probes are tested by blacking out an object's boxes, and {where} has no boxes.")
+    >>> target = Target(("cat", "dog"))
+    >>> target.weights(torch.tensor([0, 1, 1, 1, 1])).tolist(), target.choose(torch.tensor([[-2.0], [3.0]])).tolist()
+    ([2.5, 0.625, 0.625, 0.625, 0.625], [0, 1])
+    """
 
-    @cached_property
-    def training_truths(self) -> list[tuple[Photo, set[str]]]:
-        """The training photos in a seeded order, each with the classes that it shows."""
-        data = self.data
-        photos = shuffled_photos(data.training_subset(data.allowed.values()), data.seed, "probe")
-        return [(photo, photo.truth(data.train_lexicon)) for photo in photos]
+    classes: tuple[Any, ...] = ()
 
-    def _question(self, name: str) -> str:
-        return f"{question(spoken(name))} {self.suffix}".strip()
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) if len(self.classes) > 2 else 1
 
-    def _variants(self, photos: Sequence[Photo], name: str) -> list[Example]:
-        pairs, text = (pair_for(photo, name, self.data.seed) for photo in photos), self._question(name)
-        return [
-            Example(pair.image_id, kind, Prompt(picture, text))
-            for pair in pairs
-            for kind, picture in pair.pictures.items()
-        ]
+    @property
+    def score(self) -> str:
+        """The name of the score by which probes are chosen."""
+        return "accuracy" if self.classes else "r2"
 
-    def _targets(self, name: str) -> list[Photo]:
-        return [photo for photo in self.data.val_photos if can_be_target(photo, name, self.max_share)]
+    def encode(self, examples: Sequence[Example]) -> Tensor:
+        """(examples,): each label as its class's index, or as the number that it is."""
+        labels = [example.label for example in examples]
+        if not self.classes:
+            return torch.tensor(labels, dtype=torch.float64)
+        if unknown := set(labels) - set(self.classes):
+            raise UserError(f"The probes know the classes {some(self.classes)}, and not {some(sorted(unknown))}.")
+        return torch.tensor([self.classes.index(label) for label in labels])
 
-    def test(self, name: str) -> Task:
-        return Task(name, self._variants(self._targets(name), name))
+    def columns(self, labels: Tensor) -> Tensor:
+        """(examples, outputs): what each output should say."""
+        return (F.one_hot(labels, self.outputs) if self.outputs > 1 else labels[:, None]).double()
 
-    def train(self, name: str) -> Task:
-        pool = self.training_truths
-        if self.train_on == "pairs":
-            present = [photo for photo, _ in pool if can_be_target(photo, name, self.max_share)][: self.max_train]
-            return Task(name, [example for example in self._variants(present, name) if example.kind != "decoy"])
-        present = [photo for photo, _ in pool if name in photo.boxes][: self.max_train]
-        word, text = self.data.train_lexicon.name_of(name), self._question(name)
-        checked = (
-            photo for photo, truth in pool if word not in truth and (photo.absent is None or name in photo.absent)
-        )
-        absent = list(checked)[: len(present)]
-        sides = {"original": present[: len(absent)], "absent": absent}
-        return Task(name, [Example(p.id, kind, Prompt(p.picture, text)) for kind, side in sides.items() for p in side])
+    def weights(self, labels: Tensor) -> Tensor:
+        """(examples,), with a mean of 1. Each class weighs the same, so that guessing the commonest gains nothing."""
+        if not self.classes:
+            return torch.ones_like(labels)
+        return len(labels) / (len(self.classes) * labels.bincount().double()[labels])
 
-    def _known(self, classes: Sequence[str]) -> list[str]:
-        known = {name.lower(): name for name in self.data.train_split.categories}
-        asked = dict.fromkeys(name.strip().lower() for name in classes)
-        if unknown := [name for name in asked if name not in known]:
-            raise UserError(f"probe.classes: the data has no class {some(unknown)}. It has {some(known, 80)}.")
-        return [known[name] for name in asked or known]
-
-    def choose(self, classes: Sequence[str], min_train: int, min_test: int) -> tuple[list[Task], dict[str, str]]:
-        """The training tasks of these classes, or of all, that have enough photos; and why each other is skipped."""
-        if self.data.images or (self.train_on == "pairs" and not self.data.has_boxes("train")):
-            lacking = "data.images has no labels" if self.data.images else f"{self.data.train_name} has no boxes"
-            raise Unavailable(f"Probes with probe.train_on={self.train_on} cannot be trained: {lacking}.")
-        tasks, skipped = [], {}
-        for name in self._known(classes):
-            task, pairs = self.train(name), len(self._targets(name))
-            if len(task.examples) // 2 < min_train or pairs < min_test:
-                skipped[name] = f"{len(task.examples) // 2} training photos of each label, {pairs} test pairs"
-            else:
-                tasks.append(task)
-        if not tasks:
-            raise UserError(
-                f"No class has the {min_train} training photos of each label (probe.min_train) and the "
-                f"{min_test} test pairs (probe.min_test) that a probe needs: "
-                + some((f"{name} has {why}" for name, why in skipped.items()), separator="; ")
-            )
-        self.data.obtain(each.prompt.picture for task in tasks for each in task.examples if each.prompt.picture)
-        return tasks, skipped
+    def choose(self, outputs: Tensor) -> Tensor:
+        """From a probe's outputs (..., outputs) to its prediction, in the form that `encode` gives."""
+        if self.outputs > 1:
+            return outputs.argmax(-1)
+        return (outputs[..., 0] > 0).long() if self.classes else outputs[..., 0]

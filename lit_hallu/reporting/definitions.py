@@ -117,9 +117,14 @@ ANSWERS = {
     "threshold_only": "The model, with its threshold moved",
     "trained_head": "The trained head",
     "always_no": 'Always "no"',
+    "word": "The word alone",
+    "position": "The word's position alone",
+    "word_and_position": "The word and its position",
 }
 PROBE_MEASURES = {
-    "accuracy": ("Accuracy", "The mean of the accuracies on originals and on counterfactuals. 50 is chance.", "higher"),
+    "accuracy": ("Accuracy", "The mean of the accuracies on each label. With two labels, 50 is chance.", "higher"),
+    "auroc": ("AUROC", "How often an example of the second class outranks one of the first. 50 is chance.", "higher"),
+    "r2": ("Explained variance", "100 times R squared. Always guessing the mean gives 0.", "higher"),
     "original_accuracy": ("Originals", "The percentage of yeses on photos that show the object.", "higher"),
     "counterfactual_accuracy": ("Counterfactuals", "The percentage of noes with the object blacked out.", "higher"),
     "decoy_accuracy": _DECOYS,
@@ -130,7 +135,12 @@ _PROBES = {
     for source, name in ANSWERS.items()
     for measure, (label, sentence, better) in PROBE_MEASURES.items()
 } | {
-    "shuffled_accuracy": ("The best probe, on shuffled labels", "A control, which should be near 50.", ""),
+    "shuffled_accuracy": ("The best probe, on shuffled labels", "A control, which should be near chance.", ""),
+    "shuffled_r2": ("The best probe, on shuffled labels", "A control, which should not be above 0.", ""),
+    **{
+        f"best_minus_{name}": (f"The best probe's lead over {ANSWERS[name].lower()}", "In points of AUROC.", "")
+        for name in ("word", "position", "word_and_position")
+    },
     "best_minus_generation": ("The best probe's lead over the model", _LEAD, ""),
     "last_state_minus_generation": ("The last state's lead over the model", _LEAD, ""),
     "last_state_minus_threshold_only": ("The last state's lead over a moved threshold", _LEAD, ""),
@@ -184,8 +194,8 @@ FIGURES = {
     "sweep_threshold": ("Threshold", "Scores as the verifier's threshold rises. Bands are 95% intervals."),
     "layers": (
         "Probes by layer",
-        "A linear probe at each layer says whether the object is there. Bands are 95% intervals, and level lines are "
-        "the model's own answers.",
+        "A linear probe at each site predicts the label on test photos. Bands are 95% intervals, dots are attention "
+        "heads, and level lines are the probes' rivals.",
     ),
     "logit_lens": (
         "Logit lens",

@@ -12,21 +12,32 @@ from lit_hallu.reporting.tables.table import Cell, Column, Table
 
 
 def probe_opening(metrics: Mapping[str, Estimate], provenance: Mapping[str, Any], best_sites: int) -> Opening:
-    sources = [source for source in ANSWERS if f"probe/{source}_accuracy" in metrics]
+    measures = {key: each for key, each in PROBE_MEASURES.items() if f"probe/best_{key}" in metrics}
+    main, best = next((key, metrics[f"probe/best_{key}"]) for key in measures)
+    sources = [source for source in ANSWERS if f"probe/{source}_{main}" in metrics]
     columns = [
         Column(label, [Cell.of(metrics[f"probe/{source}_{measure}"]) for source in sources], better=better)
-        for measure, (label, _, better) in PROBE_MEASURES.items()
+        for measure, (label, _, better) in measures.items()
     ]
-    photos = metrics["probe/best_accuracy"]["n"]
-    columns.append(Column("Photos", [Cell(photos)] * len(sources), "d"))
-    notes = [f"{label}: {sentence}" for label, sentence, _ in PROBE_MEASURES.values()]
-    own, moved = (number("", metrics[f"probe/{source}_accuracy"]) for source in ("generation", "threshold_only"))
-    tie = f" {best_sites} sites tie for best, and the accuracy is their mean." if best_sites > 1 else ""
+    columns.append(Column("Photos", [Cell(best["n"])] * len(sources), "d"))
+    notes = [f"{label}: {sentence}" for label, sentence, _ in measures.values()]
+
+    def score(source: str) -> str:
+        return number("", metrics[f"probe/{source}_{main}"])
+
+    skill, chance, rivals = "predicts the label", f"against {score('shuffled')} on shuffled labels", ""
+    if "generation" in sources:
+        skill, chance = "tells whether an object is there or blacked out", "where 50 is chance"
+        rivals = f" The model's own answer has {score('generation')}, and {score('threshold_only')} once its threshold"
+        rivals += " is moved."
+    elif "word_and_position" in sources:
+        skill = "foretells whether an object is invented"
+        rivals = f" The word and its position give {score('word_and_position')}."
+    tie = f" {best_sites} sites tie for best, and the score is their mean." if best_sites > 1 else ""
     return Opening(
         f"Probes of {overview.model_name(provenance)}",
-        f"On {counted(photos)}, the best linear probe tells whether an object is there or blacked out with accuracy "
-        f"{interval('', metrics['probe/best_accuracy'])}, where 50 is chance.{tie} The model's own answer has "
-        f"{own}, and {moved} once its threshold is moved.",
+        f"On {counted(best['n'])}, the best linear probe {skill} with {measures[main][0].lower()} "
+        f"{interval('', best)}, {chance}.{tie}{rivals}",
         Table([ANSWERS[source] for source in sources], columns, notes, "Answers from"),
         "layers",
     )

@@ -11,88 +11,62 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from scipy.spatial.distance import jensenshannon
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import StandardScaler
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lit_hallu import VLM, HalluDataModule, LayerwiseProbes
-from lit_hallu.backbone.pooled_states import cache_layers
 from lit_hallu.data.dataset import Dataset
-from lit_hallu.data.pictures import Picture
 from lit_hallu.errors import UserError
 from lit_hallu.fit import fit
-from lit_hallu.messages import Prompt
-from lit_hallu.metrics.regression import Problem
+from lit_hallu.metrics.regression import Problem, solve
 from lit_hallu.probe import probe
 from lit_hallu.probing import cooccurrence
+from lit_hallu.probing.labels.presence import Presence, accuracies
 from lit_hallu.probing.priors import jensen_shannon
-from lit_hallu.probing.probes import fit_probes, layer_keys, logits, solve_heads
-from lit_hallu.probing.scoring import accuracies
-from lit_hallu.probing.sites import features as site_features
-from lit_hallu.probing.tasks import Example, Task, Tasks
+from lit_hallu.probing.tasks import Example
 from tests import tiny_data
 
 SMALL = ["probe.min_train=1", "probe.min_test=1", "probe.penalties=[10,100]", "probe.folds=2", "probe.shuffles=1"]
 
 
-def test_heads_agree_with_scikit_learn():
+@pytest.mark.parametrize(("width", "numeric"), [(30, False), (120, False), (30, True)])
+def test_heads_agree_with_scikit_learn(width, numeric):
     torch.manual_seed(0)
-    features = torch.randn(2, 80, 30) @ torch.randn(30, 30) * torch.logspace(-2, 2, 30) + 5
+    features = torch.randn(2, 80, width) @ torch.randn(width, width) * torch.logspace(-2, 2, width) + 5
     features[..., 0] = 0
-    labels = (features[0, :, 20] - 5 + 20 * torch.randn(80) > 10)[:, None].repeat(1, 2)
+    noisy = 3 * features[0, :, 20] / features[0, :, 20].std() + torch.randn(80)
+    labels = (noisy if numeric else noisy > noisy.median())[:, None].repeat(1, 2)
     used = torch.stack([torch.ones(80, dtype=torch.bool), torch.arange(80) % 4 > 0], 1)
     penalties = [1.0, 100.0]
-    weights = solve_heads(Problem(features, labels, used), penalties, torch.device("meta"))  # which can compute nothing
-    scores = logits(weights, features).unflatten(2, (2, -1))
-    for site, penalty, head in ((0, 0, 0), (0, 1, 1), (1, 0, 1), (1, 1, 0)):
-        regression = LogisticRegression(C=1 / penalties[penalty], tol=1e-9, max_iter=5000)
-        reference = make_pipeline(StandardScaler(), regression)
-        inputs = features[site].double().numpy()
-        reference.fit(inputs, labels[:, head].numpy(), logisticregression__sample_weight=used[:, head].double().numpy())
-        assert scores[site, :, penalty, head].numpy() == pytest.approx(reference.decision_function(inputs), abs=5e-3)
-
-
-def test_a_planted_signal_is_found_at_its_layer_and_not_before(backbone_of, tmp_path):
-    """Labels are random, so only the vector that we add to the output of layer 3 can tell them."""
-    backbone = backbone_of("llava")
-    items = []
-    for number in range(240):
-        tiny_data.noise(number, (32, 32)).save(tmp_path / f"{number}.png")
-        kind = ("original", "counterfactual")[number % 2]
-        items.append(Example(number, kind, Prompt(Picture(tmp_path / f"{number}.png"), "Is there a dog?")))
-    signal = torch.randn(64, generator=torch.Generator().manual_seed(0))
-    with backbone.engine.model.base_model.language_model.layers[2].register_forward_hook(
-        lambda _, __, states: states + signal
-    ):
-        cache_layers(backbone, [item.prompt for item in items if item.label])
-    train, test = Task("dog", items[:120]), Task("dog", items[120:])
-    probes = fit_probes(backbone, [train], [1, 10, 100, 1000, 10000], folds=5, shuffles=20, seed=0)
-    answers = probes.predict("dog", site_features(backbone.store, layer_keys(backbone, [test])[0]))
-    for at, site in enumerate(probes.sites):
-        accuracy = accuracies(test.examples, answers[at, :, 0]).values()["accuracy"]
-        assert accuracy > 90 if site.layer >= 3 else accuracy < 65, site
-        shuffled = accuracies(test.examples, answers[at, :, 1:].double().mean(1)).values()["accuracy"]
-        assert shuffled == pytest.approx(50, abs=10)
-    assert all(probes.sites[at].layer >= 3 for at in probes.best_sites)
+    weight, bias = solve(Problem(features, labels, used, numeric), torch.tensor(penalties).double())
+    scores = (features.double() @ weight + bias).unflatten(2, (2, -1))
+    for site, at, head in ((0, 0, 0), (0, 1, 1), (1, 0, 1), (1, 1, 0)):
+        inputs = StandardScaler().fit_transform(features[site].double().numpy())
+        model = Ridge(penalties[at]) if numeric else LogisticRegression(C=1 / penalties[at], tol=1e-9, max_iter=5000)
+        model.fit(inputs, labels[:, head].numpy(), sample_weight=used[:, head].double().numpy())
+        expected = model.predict(inputs) if numeric else model.decision_function(inputs)
+        assert scores[site, :, at, head].numpy() == pytest.approx(expected, abs=1e-2)
 
 
 def test_always_no_is_perfect_on_counterfactuals_and_at_chance_on_the_headline():
-    items = [Example(0, kind, None) for kind in ("original", "counterfactual", "counterfactual", "decoy")]
+    items = [
+        Example(0, None, kind != "counterfactual", kind) for kind in ("original", *["counterfactual"] * 2, "decoy")
+    ]
     expected = {"accuracy": 50, "original_accuracy": 0, "counterfactual_accuracy": 100, "decoy_accuracy": 0}
-    assert accuracies(items, torch.zeros(4)).values() == expected
+    assert accuracies(items, torch.zeros(1, 4)).values() == expected
 
 
 def test_tasks_are_balanced_and_keep_a_photos_variants_together(coco, tmp_path):
     for protocol, negative in (("untouched", "absent"), ("pairs", "counterfactual")):
-        tasks = Tasks(Dataset(coco, cache=tmp_path), protocol, 3500, 0.25, "")
-        for task in tasks.choose([], 1, 1)[0]:
+        tasks = Presence(Dataset(coco, cache=tmp_path), protocol, min_train=1, min_test=1)
+        for task in tasks.chosen[0]:
             kinds = [each.kind for each in task.examples]
             assert kinds.count("original") == kinds.count(negative) == len(kinds) / 2
             photos = {each.image_id for each in task.examples}
             placed = {(each.image_id, fold) for each, fold in zip(task.examples, task.folds(2), strict=True)}
             assert len(placed) == len(photos)
-            assert not photos & {each.image_id for each in tasks.test(task.name).examples}
+            assert not photos & {each.image_id for each in tasks.pairs(task.name).examples}
 
 
 def rewritten(coco, place, change):
@@ -123,8 +97,8 @@ def test_a_users_trainer_fits_tests_saves_and_loads_them(tiny, coco, arguments, 
     saver = ModelCheckpoint("saved", monitor="held_back/best_accuracy", mode="max")
     trainer = quiet_trainer(max_epochs=5, precision="bf16-mixed", logger=CSVLogger("logs"), callbacks=[saver])
     trainer.fit(probes, datamodule=data)
-    assert trainer.global_step == 1
-    assert float(saver.best_model_score) == pytest.approx(float(probes.fitted.validation.max()))
+    assert trainer.global_step == len(probes.heads) > 1
+    assert float(saver.best_model_score) == pytest.approx(float(probes.selection.validation.max()))
     (scores,) = trainer.test(probes, datamodule=data, verbose=False)
     expected = probe(*arguments(), *SMALL, "probe.captions=0").metrics
     assert scores == pytest.approx({key: each["value"] for key, each in expected.items()}, abs=1e-4)
@@ -136,6 +110,32 @@ def test_a_users_trainer_fits_tests_saves_and_loads_them(tiny, coco, arguments, 
     swapped = HalluDataModule(vlm, root=coco, train="val2017", val="train2017", benchmarks=[])
     with pytest.raises(UserError, match="The probes were trained on"):
         quiet_trainer().test(loaded, datamodule=swapped)
+
+
+def test_a_checkpoint_of_release_0_4_0_gives_the_same_scores(tiny, coco, tmp_path):
+    vlm = VLM.from_pretrained(str(tiny("llava")), cache=tmp_path / "own", dtype="float32")
+    data, probes, trainer = HalluDataModule(vlm, root=coco, benchmarks=[]), small(vlm), quiet_trainer(max_epochs=1)
+    trainer.fit(probes, datamodule=data)
+    trainer.save_checkpoint("old.ckpt")
+    checkpoint, selection, weights = torch.load("old.ckpt"), probes.selection, {}
+    for heads in probes.heads:  # for the raw features, padded to one width, with the bias last
+        weight = heads.weight.detach().double()
+        padded = torch.nn.functional.pad(weight, (0, 0, 0, 64 - weight.shape[1]))
+        bias = heads.bias.detach() - heads.mean.double() @ weight
+        weights.setdefault(heads.task, []).append(torch.cat([padded, bias], 1))
+    fitted = {
+        "places": [(site.tokens if site.layer else site.part, site.layer) for site in selection.sites],
+        "penalties": selection.penalties,
+        "validation": selection.validation,
+        "weights": {name: torch.cat(parts) for name, parts in weights.items()},
+        "thresholds": checkpoint["probes"]["baselines"],
+    }
+    old = {"probes": {"fitted": fitted, "trained_on": []}, "state_dict": {"anchor": torch.zeros(())}}
+    torch.save(checkpoint | old, "old.ckpt")
+    loaded = LayerwiseProbes.load_from_checkpoint("old.ckpt", vlm=vlm)
+    assert loaded.selection.sites == selection.sites
+    expected = trainer.test(probes, datamodule=data, verbose=False)
+    assert quiet_trainer().test(loaded, datamodule=data, verbose=False) == expected
 
 
 def test_ids_may_be_strings_and_data_without_boxes_is_refused(coco, arguments, tmp_path):

@@ -5,28 +5,28 @@ from dataclasses import replace
 import pytest
 import torch
 
+from lit_hallu import VLM, HalluDataModule
 from lit_hallu.commands.calibration import best_verifier
-from lit_hallu.data.dataset import Dataset
-from lit_hallu.probing.layerwise import layerwise
-from lit_hallu.probing.probes import fit_probes
-from lit_hallu.probing.tasks import Tasks
 from lit_hallu.reporting.finished import Run, Trial
 from lit_hallu.reporting.probe_opening import probe_opening
 from lit_hallu.reporting.tables.sweep import write_sweep
+from tests.probing.test_probing import quiet_trainer, small
 
 
 def test_sites_that_tie_are_named_and_scored_by_their_mean(backbone_of, coco):
-    backbone, tasks = backbone_of("llava"), Tasks(Dataset(coco, cache="cache"), "untouched", 100, 0.25, "")
-    training = tasks.choose([], 1, 1)[0]
-    probes = fit_probes(backbone, training, [10], folds=2, shuffles=1, seed=0)
-    sites = len(probes.sites)
+    vlm, trainer = VLM.of_backbone(backbone_of("llava")), quiet_trainer(max_epochs=1)
+    probes, data = small(vlm), HalluDataModule(vlm, root=coco, benchmarks=[])
+    trainer.fit(probes, datamodule=data)
+    sites = len(probes.selection.sites)
     for best, note, tie in (
-        ([1], "The best probe reads the projector's output, with 75.0%", False),
-        ([1, 3], "2 sites tie for best, with 75.0% by cross-validation on training photos: the projector's", True),
+        ([1], "The best probe reads the projector, image tokens, with 75.0%", False),
+        ([1, 3], "2 sites tie for best, with 75.0% by cross-validation on training photos: projector", True),
         (list(range(sites)), f"No site is best: all {sites} tie", True),
     ):
-        chosen = replace(probes, validation=torch.full((sites,), 50.0).index_fill(0, torch.tensor(best), 75))
-        findings = layerwise(backbone, {"untouched": backbone.head}, chosen, [tasks.test(t.name) for t in training])
+        validation = torch.full((sites,), 50.0).index_fill(0, torch.tensor(best), 75)
+        probes.selection = replace(probes.selection, validation=validation)
+        trainer.test(probes, datamodule=data, verbose=False)
+        findings = probes.findings
         by_site = [row["value"] for row in findings.tables["layers"] if row["measure"] == "accuracy"]
         assert len(set(by_site)) > 1
         assert findings.metrics["probe/best_accuracy"]["value"] == pytest.approx(

@@ -7,7 +7,7 @@ from typing import Any
 
 from lit_hallu.errors import UserError
 
-PARTS = ("residual", "attention", "mlp", "head", "heads", "input", "projector", "vision")
+PARTS = ("residual", "attention", "mlp", "head", "heads", "input", "projector", "vision", "encoder")
 TOKEN_SETS = ("all", "image", "text", "last", "generated")
 
 
@@ -61,7 +61,8 @@ class Site:
         part: `residual` is the block's output, before any final norm, and `input` is what enters it. `attention` and
             `mlp` are what those add to it. `head` is one attention head's output, before the output projection, and
             `heads` is all of them side by side. `projector` is the image's features as they enter the language model.
-            `vision` is the output of a block of the vision tower.
+            `vision` is the output of a block of the vision tower. `encoder` is the mean of the whole tower's output
+            over its patches: one state, which is cached with the image, and can be read but not changed.
         tokens: `image` is the image's placeholders, `text` all of the prompt after the last of them, and `last` the
             prompt's last token. `generated` is the reply's tokens, and `all` is every token. Positions count in the
             whole prompt, or from its end if they are negative. A `Box` gives the image tokens that overlap it.
@@ -87,11 +88,11 @@ class Site:
                 raise UserError(f"A site has one {name}, counted from 0, and not {getattr(self, name)!r}.")
             object.__setattr__(self, name, number)
         tokens = checked_tokens("tokens", self.tokens)
-        if self.part in ("projector", "vision"):
-            if tokens in ("text", "last", "generated"):
+        if self.part in ("projector", "vision", "encoder"):
+            if tokens in ("text", "last", "generated") or (self.part == "encoder" and not isinstance(tokens, str)):
                 raise UserError(f'part="{self.part}" has image tokens only, and not tokens="{tokens}".')
-            if self.part == "projector" and self.layer:
-                raise UserError("The projector has no layers. Leave out layer=.")
+            if self.part != "vision" and self.layer:
+                raise UserError(f"The {self.part} has no layers. Leave out layer=.")
             tokens = "image" if tokens == "all" else tokens
         object.__setattr__(self, "tokens", tokens)
 
@@ -103,7 +104,7 @@ class Site:
 
     def __str__(self) -> str:
         part = f"head {self.head}" if self.part == "head" else self.part
-        place = "projector" if self.part == "projector" else f"{part} of layer {self.layer}"
+        place = part if part in ("projector", "encoder") else f"{part} of layer {self.layer}"
         if isinstance(self.tokens, str):
             return f"{place}, {self.tokens} token{'' if self.tokens == 'last' else 's'}"
         if isinstance(self.tokens, Box):

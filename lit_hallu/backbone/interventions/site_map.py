@@ -110,6 +110,8 @@ class SiteMap:
         The `input` of the layer after the last one is what enters the final norm.
         """
         part, layer, on_states = site.whole.part, site.layer, partial(_on_first_stream, function)
+        if part == "encoder":
+            raise UserError('part="encoder" can only be read. To change the vision tower, use part="vision".')
         if part == "vision":  # first, since transformers' own hooks record the layer that LLaVA projects
             return Tap(self.block(layer, vision=True), "output", partial(_on_patches, function), first=True)
         if part == "input":

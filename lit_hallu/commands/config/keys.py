@@ -68,7 +68,8 @@ PARTS: dict[str, str] = {
     "check_val_every_n_epoch num_sanity_val_steps log_every_n_steps enable_progress_bar enable_model_summary "
     "accumulate_grad_batches gradient_clip_val gradient_clip_algorithm deterministic benchmark inference_mode profiler "
     "detect_anomaly barebones sync_batchnorm reload_dataloaders_every_n_epochs enable_autolog_hparams model_registry",
-    "probe": "classes train_on min_train max_train min_test max_share penalties folds shuffles captions",
+    "probe": "classes train_on min_train max_train min_test max_share penalties folds shuffles captions "
+    "sites layers tokens prompt label_type test_share file",
 }
 
 # Arguments of Lightning's Trainer that cannot be set, each with the reason.

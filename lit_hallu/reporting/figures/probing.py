@@ -1,5 +1,6 @@
 """The probe command's figures."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,40 +16,59 @@ from lit_hallu.reporting.events import EventWriter
 from lit_hallu.reporting.figures import plots
 from lit_hallu.reporting.figures.plots import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, Table, band, panels, where
 
-_STREAMS = {"image": ("image tokens", BLUE), "text": ("text tokens", ORANGE), "last": ("last token", GREEN)}
+_STREAMS = {"image": "image tokens", "text": "text tokens", "last": "last token", "generated": "token before the word"}
+_COLOURS = (BLUE, ORANGE, GREEN, PURPLE, RED, "#56B4E9", "black")
+_PANELS = {
+    "accuracy": "Accuracy",
+    "counterfactual_accuracy": "Counterfactuals alone",
+    "decoy_accuracy": "Decoys",
+    "auroc": "AUROC",
+    "r2": "Explained variance",
+}
+_RIVALS = {
+    "generation": ("generation", "black", "--"),
+    "threshold_only": ("threshold moved", "black", ":"),
+    "trained_head": ("trained head", RED, "--"),
+    "always_no": ('always "no"', GREY, "-."),
+    "word": ("word", "black", "--"),
+    "position": ("position", "black", ":"),
+    "word_and_position": ("word and position", RED, "--"),
+}
 _HEADS = {"untouched": "-", "trained": "--"}
 _COLUMNS = 104  # characters in a line of the coloured caption
 
 
 def _layers(table: Table, metrics: Mapping[str, Estimate]) -> Figure:
-    figure, axes = panels(3, 3.0, sharey=True)
-    titles = {
-        "accuracy": "Originals and counterfactuals",
-        "counterfactual_accuracy": "Counterfactuals alone",
-        "decoy_accuracy": "Decoys",
-    }
-    depth = max(row["layer"] for row in table)
-    for panel, (measure, title) in zip(axes, titles.items(), strict=True):
-        for stream, (label, color) in _STREAMS.items():
-            band(panel, where(table, stream=stream, measure=measure), "layer", color, label)
-        for stream, place, marker in (("encoder", -depth / 8, "s"), ("projector", -depth / 24, "D")):
+    measures = [measure for measure in _PANELS if where(table, measure=measure)]
+    figure, axes = panels(len(measures), 3.0, sharey=True)
+    depth = max(1, *(row["layer"] for row in table))
+    before = {"encoder": (-depth / 8, "s"), "projector": (-depth / 24, "D")}  # the sites that have no layer
+    streams = [stream for stream in dict.fromkeys(row["stream"] for row in table) if stream not in before]
+    for panel, measure in zip(axes, measures, strict=True):
+        for stream, color in zip(streams, itertools.cycle(_COLOURS)):
+            rows = sorted(where(table, stream=stream, measure=measure), key=lambda row: row["layer"])
+            label = _STREAMS.get(stream, stream)
+            if rows[0]["head"] is None:
+                band(panel, rows, "layer", color, label, marker="o" if len(rows) < 4 else None)
+            else:
+                panel.scatter(*([row[key] for row in rows] for key in ("layer", "value")), 3, color, label=label)
+        for stream, (place, marker) in before.items():
             for row in where(table, stream=stream, measure=measure):
                 if row["low"] is not None:
                     panel.vlines(place, row["low"], row["high"], color=PURPLE, linewidth=1)
                 if row["value"] is not None:
                     panel.plot(place, row["value"], marker, color=PURPLE, markersize=4, label=stream)
-        lines = (("generation", "generation", "black", "--"), ("threshold_only", "threshold moved", "black", ":"))
-        for name, label, color, style in (
-            *lines,
-            ("trained_head", "trained head", RED, "--"),
-            ("always_no", 'always "no"', GREY, "-."),
-        ):
+        for name, (label, color, style) in _RIVALS.items():
             if (estimate := metrics.get(f"probe/{name}_{measure}")) and estimate["value"] is not None:
                 panel.axhline(estimate["value"], color=color, linestyle=style, linewidth=1, label=label)
-        panel.set(title=title, xlabel="Layer", ylim=(-2, 102))
-        panel.set_xticks([tick for tick in MaxNLocator(4, integer=True).tick_values(1, depth) if 0 < tick <= depth])
-    band(axes[0], where(table, stream="last", measure="shuffled_accuracy"), "layer", GREY, "shuffled labels")
-    axes[0].set_ylabel("Accuracy (%)")
+        panel.set(title=_PANELS[measure], xlabel="Layer", ylim=(-52 if measure == "r2" else -2, 102))
+        panel.set_xticks([tick for tick in MaxNLocator(4, integer=True).tick_values(0, depth) if 0 <= tick <= depth])
+    whole_layers = where(table, measure=f"shuffled_{measures[0]}", head=None)
+    if control := [row for row in whole_layers if row["stream"] == whole_layers[-1]["stream"]]:
+        band(axes[0], sorted(control, key=lambda row: row["layer"]), "layer", GREY, "shuffled labels")
+    elif (level := metrics[f"probe/shuffled_{measures[0]}"]["value"]) is not None:
+        axes[0].axhline(level, color=GREY, linewidth=1, label="shuffled labels")
+    axes[0].set_ylabel("Score on test photos (%)")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
     return figure
 
@@ -132,7 +152,8 @@ def publish(folder: Path, tables: Mapping[str, Table], metrics: Mapping[str, Est
         plots.save(_layers(tables["layers"], metrics), folder / "layers", writer)
         scalars = [(key, estimate["value"], 0) for key, estimate in metrics.items()]
         scalars += [
-            (f"layers/{row['stream']}/{row['measure']}", row["value"], row["layer"]) for row in tables["layers"]
+            (f"layers/{row['stream']}/{row['measure']}", row["value"], row["layer"])
+            for row in where(tables["layers"], head=None)
         ]
         for tag, value, step in scalars:
             if value is not None:

@@ -1,0 +1,1 @@
+"""The sources of labels: whether an object is there, whether it will be invented, and a user's table."""
