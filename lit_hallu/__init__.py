@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from lit_hallu.methods.tilt.method import Tilt
     from lit_hallu.probing.linear_probe import LinearProbe
     from lit_hallu.probing.module import LayerwiseProbes
+    from lit_hallu.rewards.reward import Reward
     from lit_hallu.vlm import VLM
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "LinearProbe",
     "Obliviate",
     "Patch",
+    "Reward",
     "Site",
     "StateChange",
     "Steer",
@@ -52,6 +54,7 @@ _HOMES = dict.fromkeys(
     "LayerwiseProbes": "probing.module",
     "LinearProbe": "probing.linear_probe",
     "Obliviate": "methods.obliviate.method",
+    "Reward": "rewards.reward",
     "Tilt": "methods.tilt.method",
     "apply_head": "artifacts",
 }

@@ -27,7 +27,11 @@ if TYPE_CHECKING:
 
 
 def audit(*arguments: str) -> "Sheet | AuditResults":
-    """Takes the command's `key=value` arguments. Returns the sheet, or with labels or a judge the scores."""
+    """Returns the sheet, or with labels or a judge the scores.
+
+    Args:
+        *arguments: `key=value` strings, as on the command line, such as `"runs=[A,B]"` and `"out=audit"`.
+    """
     settings = Settings(arguments)
     if not (settings.peek("runs") or settings.peek("out")):
         raise UserError("Name the runs with runs=[A,B], or an audit's folder with out=.")

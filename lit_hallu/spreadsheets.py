@@ -60,14 +60,17 @@ def _evenness(text: str, delimiter: str) -> int:
     return max(Counter(len(cells) for cells in rows if len(cells) > 1).values(), default=0)
 
 
+def delimiter_of(text: str) -> str:
+    return max(_DELIMITERS, key=lambda each: _evenness(text, each))
+
+
 def read_delimited(text: str, path: Path) -> list[dict[str, str]]:
     """
     >>> read_delimited('My run\\n\\nid;text\\n1;"Yes; a dog, too"\\n2;None', Path("a.csv"))
     [{'id': '1', 'text': 'Yes; a dog, too'}, {'id': '2', 'text': 'None'}]
     """
     text = re.sub(r"\Asep=.\n", "\n", text)  # a hint for Excel
-    delimiter = max(_DELIMITERS, key=lambda each: _evenness(text, each))
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter_of(text), skipinitialspace=True, strict=True)
     try:
         return _records(list(reader), path)
     except csv.Error as error:

@@ -14,7 +14,7 @@ from tests.conftest import REPOSITORY
 # A part may import those before it.
 LAYERS = ["errors", "processes", "spreadsheets", "files", "content", "fingerprint", "recipes", "components", "ranks"]
 LAYERS += ["progress", "objects", "claims", "metrics", "data", "messages", "backbone", "servers", "artifacts"]
-LAYERS += ["checking", "decoding", "benchmarks", "reporting", "vlm"]
+LAYERS += ["checking", "decoding", "benchmarks", "reporting", "vlm", "rewards"]
 LAYERS += ["datamodule", "lightning_base", "callbacks", "probing", "methods", "auditing", "commands"]
 # Other parts import only what the `__init__.py` of these, or of a folder in them, exports.
 SEALED = ("backbone", "artifacts", "servers")
@@ -120,7 +120,6 @@ def _undescribed(target):
 
 API = public_api()
 PENDING = (
-    "lit_hallu.audit.",
     "lit_hallu.check",
     "lit_hallu.VLM.check",
 )

@@ -14,7 +14,7 @@ from lit_hallu.benchmarks.captions.verification import COMPARED, aurocs, first_m
 from lit_hallu.checking.calibration import Examples, calibrate_verifier
 from lit_hallu.checking.fits import write_fits
 from lit_hallu.checking.verifiers import Verifier
-from lit_hallu.commands.checking import verifying_model
+from lit_hallu.commands.checking.command import verifying_model
 from lit_hallu.commands.config import build
 from lit_hallu.commands.config.settings import Settings
 from lit_hallu.commands.runs import run_folder

@@ -18,10 +18,11 @@ from lit_hallu.files import SCRATCH_PATTERN, default_cache, digest, read_json, w
 from lit_hallu.ranks import Ranks
 
 FORMAT = 3  # of run.json. A release that changes what a run's record covers takes the next number
-# These keys say where and how fast a run goes, and may change when it resumes. The dtype that `model.dtype` resolves to
-# is compared as a part of the model.
+# These keys say where and how fast a run goes, or what `check` makes of its stored claims, and may change when it
+# resumes. The dtype that `model.dtype` resolves to is compared as a part of the model.
 _MAY_CHANGE = re.compile(
     r"recipe|out|cache|cost_images|rows|strategy|dry_run|unlearn\.chunk_tokens|tune\.micro_batch_size|model\.dtype"
+    r"|repair|min_confidence|pairs|max_cache_gb"
     r"|(model|judge)\.(batch_size|batch_tokens|concurrency|timeout|retries)"
     r"|trainer\.(devices|num_nodes|accelerator|enable_\w+|log_every_n_steps)"
 )

@@ -1,13 +1,14 @@
-"""What `check` writes: each text's objects, and a page with the most doubtful texts first."""
+"""The page that `check` writes, with the most doubtful texts first."""
 
+import heapq
 import itertools
 from collections.abc import Sequence
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any, TypeVar
 
-from lit_hallu.claims import Claim
+from lit_hallu.claims import Claim, repair, text_confidence
 from lit_hallu.data.pictures import Picture
-from lit_hallu.files import read_json, write_records
+from lit_hallu.files import read_json
 from lit_hallu.reporting.examples import thumbnail
 from lit_hallu.reporting.glossary import Glossary, by_group
 from lit_hallu.reporting.numbers import counted, interval
@@ -16,18 +17,8 @@ from lit_hallu.reporting.results import Results
 from lit_hallu.reporting.tables.scores import score_table
 
 _SHOWN = 300
-_FIELDS = ("word", "start", "end", "confidence", "invented")
 
 Mark = TypeVar("Mark")
-Claims = Sequence[Sequence[Claim]]
-
-
-def write_checked(folder: Path, pictures: Sequence[Picture], texts: Sequence[str], claims: Claims) -> None:
-    rows = (
-        {"image": str(picture.path), "caption": text, "objects": [{f: getattr(c, f) for f in _FIELDS} for c in own]}
-        for picture, text, own in zip(pictures, texts, claims, strict=True)
-    )
-    write_records(folder / "checked.jsonl", rows)
 
 
 def pieces(text: str, marks: Sequence[tuple[tuple[int, int], Mark]]) -> list[tuple[str, Mark | None]]:
@@ -39,12 +30,6 @@ def pieces(text: str, marks: Sequence[tuple[tuple[int, int], Mark]]) -> list[tup
     owners = (next((mark for (start, end), mark in marks if start <= at < end), None) for at in range(len(text)))
     runs = itertools.groupby(zip(text, owners, strict=True), key=lambda pair: pair[1])
     return [("".join(character for character, _ in run), mark) for mark, run in runs]
-
-
-def _badness(claims: Sequence[Claim]) -> tuple[float, float]:
-    """The expected number of inventions among the doubted objects, and then the weakest object."""
-    weakest = min((claim.confidence for claim in claims), default=float("inf"))
-    return sum(max(1 - claim.confidence, 1e-6) for claim in claims if claim.invented), -weakest
 
 
 def _facts(provenance: dict[str, Any]) -> dict[str, str]:
@@ -60,40 +45,53 @@ def _facts(provenance: dict[str, Any]) -> dict[str, str]:
     return {label: text for label, text in facts.items() if text}
 
 
-def write_checked_page(results: Results, pictures: Sequence[Picture], texts: Sequence[str], claims: Claims) -> None:
-    """It takes the place of the general report, so `results.write()` comes first."""
-    content = read_json(results.folder / "results.json")
-    glossary, rate = Glossary(content), results.metrics["check/invented_rate"]
-    objects = [claim for own in claims for claim in own]
-    sentence = f"{counted(len(texts), 'text')} about {counted(rate['n'])}, with {counted(len(objects), 'object')}."
-    if objects:
-        sentence += (
-            f" The estimated invented rate, in percent, is {interval('check/invented_rate', rate)}."
-            f" Marked as doubtful: {counted(sum(claim.invented for claim in objects), 'object')}."
+def _card(row: int, picture: Picture, text: str, claims: Sequence[Claim]) -> dict[str, Any]:
+    """Where claims overlap, the words show a doubted one, and else the shortest."""
+    ordered = sorted(claims, key=lambda claim: (not claim.invented, claim.end - claim.start))
+    return {
+        "row": row,
+        "name": picture.path.name,
+        "photo": thumbnail(picture),
+        "pieces": pieces(text, [(span, claim) for claim in ordered for span in claim.mentions]),
+        "doubted": sorted((claim for claim in claims if claim.invented), key=lambda claim: claim.confidence),
+        "claims": len(claims),
+        "repaired": repair(text, claims),
+    }
+
+
+class CheckedPage:
+    """Takes the checked texts one by one, and holds only the worst of them."""
+
+    def __init__(self) -> None:
+        self.texts = self.claims = self.doubted = 0
+        self._worst: list[tuple[tuple[float, float, int], tuple[int, Picture, str, Sequence[Claim]]]] = []
+
+    def add(self, row: int, picture: Picture, text: str, claims: Sequence[Claim]) -> None:
+        """The worst text has the most false claims to be expected among its doubted ones. `row` counts from 1."""
+        doubts = [max(1 - claim.confidence, 1e-6) for claim in claims if claim.invented]
+        self.texts, self.claims, self.doubted = self.texts + 1, self.claims + len(claims), self.doubted + len(doubts)
+        entry = (sum(doubts), -text_confidence(claims), -self.texts), (row, picture, text, claims)
+        (heapq.heappush if len(self._worst) < _SHOWN else heapq.heappushpop)(self._worst, entry)
+
+    def write(self, results: Results) -> None:
+        """It takes the place of the general report, so `results.write()` comes first."""
+        content = read_json(results.folder / "results.json")
+        glossary, photos = Glossary(content), results.metrics["check/invented_rate"]["n"]
+        sentence = f"{counted(self.texts, 'text')} about {counted(photos)}, with {counted(self.claims, 'claim')}."
+        for key, what in {"check/false_rate": "false claims", "check/invented_rate": "invented objects"}.items():
+            if (rate := results.metrics.get(key)) and rate["value"] is not None:
+                sentence += f" The estimated percentage of {what} is {interval(key, rate)}."
+        write_page(
+            results.folder / "report.html",
+            "checked.html",
+            title=f"False claims in {PurePath(results.provenance['answers_file']).name}",
+            facts=_facts(results.provenance) | {"Kinds of claim": ", ".join(results.provenance["kinds"])},
+            sentence=f"{sentence} Marked as doubtful: {counted(self.doubted, 'claim')}.",
+            tables={
+                glossary.title(name): score_table(content, glossary, keys)
+                for name, keys in by_group(results.metrics).items()
+            },
+            notes=results.notes,
+            cards=[_card(*text) for _, text in sorted(self._worst, reverse=True)],
+            total=self.texts,
         )
-    order = sorted(range(len(texts)), key=lambda row: _badness(claims[row]), reverse=True)
-    cards = [
-        {
-            "row": row + 1,
-            "name": pictures[row].path.name,
-            "photo": thumbnail(pictures[row]),
-            "pieces": pieces(texts[row], [(span, claim) for claim in claims[row] for span in claim.mentions]),
-            "doubted": sorted((claim for claim in claims[row] if claim.invented), key=lambda claim: claim.confidence),
-            "objects": len(claims[row]),
-        }
-        for row in order[:_SHOWN]
-    ]
-    write_page(
-        results.folder / "report.html",
-        "checked.html",
-        title=f"Invented objects in {PurePath(results.provenance['answers_file']).name}",
-        facts=_facts(results.provenance),
-        sentence=sentence,
-        tables={
-            glossary.title(name): score_table(content, glossary, keys)
-            for name, keys in by_group(results.metrics).items()
-        },
-        notes=results.notes,
-        cards=cards,
-        total=len(texts),
-    )

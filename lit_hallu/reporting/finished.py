@@ -14,6 +14,7 @@ from lit_hallu.files import digest, read_json, read_records, schema_of
 from lit_hallu.metrics.chair import caption_counts, chair_scores
 from lit_hallu.metrics.intervals import Measurement
 from lit_hallu.objects.lexicon import BUILTIN, Lexicon
+from lit_hallu.objects.replies import without_thinking
 from lit_hallu.reporting import overview
 from lit_hallu.reporting.definitions import GROUPS
 from lit_hallu.reporting.examples import CAPTION_FIELDS, holds
@@ -91,9 +92,10 @@ class Run:
         texts = []
         for path in filter(Path.is_file, (self.folder / name for name in _TEXT_FILES)):
             for row in read_records(path):
-                photo = Picture(Path(row["image"]))
-                image_id = photo.key if photo.path.is_file() else row["image"]
-                texts.append(row | {"image_id": image_id, "image_file": row["image"], "answer": row["caption"]})
+                if file := row.get("image_file", row.get("image")):
+                    image_id = Picture(Path(file)).key if Path(file).is_file() else file
+                    answer = without_thinking(row.get("checked_text", row["caption"]) or "")
+                    texts.append(row | {"image_id": image_id, "image_file": file, "answer": answer})
         return texts
 
     def _score_texts(self) -> None:

@@ -300,7 +300,7 @@ def test_check_keeps_the_rows_in_order_and_shows_the_worst_first(command, pictur
     assert metrics["check/doubted"]["value"] == pytest.approx(100 / 3)
     page = (results.folder / "report.html").read_text()
     assert sorted(range(1, 5), key=lambda row: page.index(f", row {row}<")) == [2, 4, 1, 3]
-    assert "<script>" not in page and '<mark class="false" title="confidence 0.40">bus</mark>' in page
+    assert "<script>" not in page and '<mark class="false" title="There is a bus. Confidence 0.40">bus</mark>' in page
 
 
 def test_check_reads_a_run_folder_and_texts_without_objects(command, pictures, tmp_path):

@@ -8,6 +8,7 @@ import os
 from collections.abc import Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import torch
@@ -18,6 +19,8 @@ from torch import Tensor
 from lit_hallu.files import write_bytes
 
 _BEHIND = 32  # the most writes that may be pending
+# A cache's folder, and the folder that takes its new entries for now. `CacheLimit` sets it.
+STAGING: ContextVar[tuple[Path, Path] | None] = ContextVar("staging", default=None)
 
 
 def tensor_digest(tensor: Tensor) -> str:
@@ -57,7 +60,10 @@ class Store:
                 writing.result()
 
     def path(self, key: str) -> Path:
-        return self.root / key[:2] / f"{key}.safetensors"
+        path = self.root / key[:2] / f"{key}.safetensors"
+        if (folders := STAGING.get()) and path.is_relative_to(folders[0]) and not path.exists():
+            return folders[1] / path.relative_to(folders[0])
+        return path
 
     def __contains__(self, key: str) -> bool:
         """A truncated shard counts as absent: safetensors checks the file's length against its header."""
@@ -75,7 +81,7 @@ class Store:
             return load_file(path)
         except FileNotFoundError:
             # NFS remembers that a file was absent, even after another node wrote it, until its folder is opened.
-            for folder in (self.root.parent, self.root, path.parent):
+            for folder in reversed(path.parents[:3]):
                 os.scandir(folder).close()
             return load_file(path)
 

@@ -26,7 +26,7 @@ def _is_file(path: Path) -> bool:
         return False
 
 
-def _name(record: Record) -> str | None:
+def image_name(record: Record) -> str | None:
     """The most that a record says of its image: a file that exists, a path, a file name, or else an id."""
     fields = [field for field in IMAGE_FIELDS if first_of(record, [field]) is not None]
     fields = fields or [field for field in ID_FIELDS if first_of(record, [field]) is not None]
@@ -36,6 +36,10 @@ def _name(record: Record) -> str | None:
         key=lambda name: (Path(name).is_absolute() and _is_file(Path(name)), has_suffix(name) * (1 + ("/" in name))),
         default=None,
     )
+
+
+def _is_same(one: Picture, other: Picture) -> bool:
+    return one.path.samefile(other.path) or one.key == other.key
 
 
 def _picture(name: str, under_images: Sequence[Picture], folder: Path, root: Path) -> Picture | None:
@@ -49,21 +53,34 @@ def _picture(name: str, under_images: Sequence[Picture], folder: Path, root: Pat
     ]
     nearby = [Picture((start / name).absolute()) for start in starts if has_suffix(name) and _is_file(start / name)]
     options = [*under_images, *nearby]
-    if different := [other for other in options[1:] if other.key != options[0].key]:
+    if different := [other for other in options[1:] if not _is_same(other, options[0])]:
         raise UserError(f"The image {name} could be {options[0].path} or {different[0].path}. Give its full path.")
     return options[0] if options else None
+
+
+def _folder_of(place: str | Path) -> Path:
+    path = Path(place).expanduser()
+    return path if path.is_dir() else path.parent
+
+
+def picture_at(name: str, place: str | Path, images: str | None = None) -> Picture | None:
+    """The photo that `find_pictures` gives, if the name is simply its path. This needs no list of all the photos."""
+    root = Path(images or "").expanduser()
+    under_images = [Picture(root / name)] if images and has_suffix(name) and _is_file(root / name) else []
+    is_path = under_images or not images or Path(name).is_absolute()
+    return _picture(name, under_images, _folder_of(place), root.absolute()) if is_path else None
 
 
 def find_pictures(
     records: Sequence[Record], place: str | Path, images: str | None = None, cache: Path | None = None
 ) -> list[Picture]:
     """The photo of each record of `place`: named by a path, or by a file name or id that is found under `images`."""
-    names = [_name(record) or "" for record in records]
+    names = [image_name(record) or "" for record in records]
     if not all(names):
         raise UserError(f"{place}, record {names.index('') + 1}, names no image. Give it a field `image`.")
-    listed, typed, file = find_images(images, cache) if images else [], Path(images or "").expanduser(), Path(place)
+    listed, typed = find_images(images, cache) if images else [], Path(images or "").expanduser()
     root = next(folder for folder in (typed, *typed.parents) if folder.is_dir())
-    folder = file.expanduser() if file.expanduser().is_dir() else file.expanduser().parent
+    folder = _folder_of(place)
     joined = join_names(names, [picture.path for picture in listed], [root])
     found = {name: _picture(name, [listed[at] for at in joined[name].best], folder, root.absolute()) for name in joined}
     if missing := [name for name, picture in found.items() if picture is None]:

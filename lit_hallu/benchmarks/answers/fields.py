@@ -33,7 +33,7 @@ _NOT_A_REPLY = re.compile(
     r"|_(at|by|date|timestamp|s|secs?|seconds|latency|duration|cost|code|chars|objects|check)$"
     r"|^(no|raw)_answer$"
 )
-_CONVERSATIONS = ("messages", "conversations", "conversation")  # beside a reply, their last turn may be the reference
+CONVERSATIONS = ("messages", "conversations", "conversation")  # beside a reply, their last turn may be the reference
 _REMARK = re.compile(r"prompt|question|instruction|context|note|comment|explanation|rationale|error")
 _TRUTH_VALUES = {"true": "yes", "1": "yes", "1.0": "yes", "false": "no", "0": "no", "0.0": "no"}
 _REQUEST = re.compile(
@@ -118,7 +118,7 @@ def _candidates(records: Sequence[Record], columns: Columns) -> list[str]:
     fields = [
         field
         for field, column in columns.items()
-        if not (_NOT_A_REPLY.search(field) or field in _CONVERSATIONS)
+        if not (_NOT_A_REPLY.search(field) or field in CONVERSATIONS)
         and not all(isinstance(value, dict | list | bytes) for value in column)
     ]
     answers, labels = columns.get("answer", ()), [first_of(record, LABEL_FIELDS) for record in records]
@@ -139,7 +139,7 @@ def _candidates(records: Sequence[Record], columns: Columns) -> list[str]:
         others += [field for field in unknown if not _REMARK.search(field) and _holds_sentences(columns[field])]
     if "text" in shared and "answer" in shared and is_label:
         shared.remove("answer")
-    return shared + others or [field for field in _CONVERSATIONS if any(columns.get(field, ()))]
+    return shared + others or [field for field in CONVERSATIONS if any(columns.get(field, ()))]
 
 
 def reply_field(records: Sequence[Record], columns: Columns, place: object) -> str | None:

@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from lit_hallu.benchmarks.answers import fields
+from lit_hallu.benchmarks.answers.large_files import batched, streamed_rows
 from lit_hallu.benchmarks.answers.layouts import FILE_NAMES, WRAPPERS, flattened, unwrapped, value_at
 from lit_hallu.benchmarks.base import Benchmark, Matches, Record, is_ours
 from lit_hallu.benchmarks.replies import answer_of, whole_characters
@@ -19,6 +20,7 @@ from lit_hallu.messages import Reply
 from lit_hallu.objects.replies import unfinished_thoughts
 from lit_hallu.spreadsheets import require_value
 
+_BLOCK = 1000  # rows of a large file that are read together
 _SUFFIXES = (".json", ".jsonl", ".parquet", ".txt", ".csv", ".tsv", ".xlsx")
 _MME_LINE = re.compile(r"([^\t]+)\t([^\t]*)\t\s*(yes|no) *(?:\t(.*))?", re.IGNORECASE)
 _IMAGE_KEY = re.compile(r"\d+|.+\.[A-Za-z]{3,4}")
@@ -34,10 +36,15 @@ _ECHOED_PROMPT = re.compile(
 
 @dataclass(frozen=True)
 class AnswerRecords:
-    """Each record keeps its fields, and has `answer` (text), `source_file`, and where known `prompt` and `label`."""
+    """Each record keeps its fields, and has `answer` (text), `source_file`, and where known `prompt` and `label`.
+
+    `originals` are the same rows as their files have them, and `field` is where the first of them has its reply.
+    """
 
     records: list[Record]
     notes: list[str]
+    originals: list[Record]
+    field: str | None = None
 
 
 def from_api(record: Record) -> Record:
@@ -158,6 +165,12 @@ def _caption_files(folder: Path, others: Sequence[Path]) -> list[Record]:
     return [{"image": name.as_posix(), "caption": text} for name, text in zip(names, texts.values(), strict=True)]
 
 
+def _no_reply(file: Path, records: Sequence[Record]) -> UserError:
+    return UserError(
+        f"{file} has no field with a reply. It has {some(records[0], 20)}: name one with answer_field=NAME."
+    )
+
+
 def read_answers(
     place: str | Path, benchmark: str = "chair", answer_field: str | None = None, or_else: Sequence[str] = ()
 ) -> AnswerRecords:
@@ -170,6 +183,7 @@ def read_answers(
         raise UserError(f"The run {path} has no answers to {benchmark}.")
     files = _files_in(path, benchmarks) if path.is_dir() else [path]
     normalised: list[Record] = []
+    originals: list[Record] = []
     read: dict[str | None, list[str]] = {}
     notes = []
     if path.is_dir() and benchmark != "mme" and not answer_field and (captions := _caption_files(path, files)):
@@ -177,14 +191,13 @@ def read_answers(
             raise UserError(
                 f"{path} has replies in text files, and also in {some(rivals)}. Name a file, or move one kind."
             )
-        normalised, files = _normalised(captions, "caption", path), []
+        normalised, originals, files = _normalised(captions, "caption", path), captions, []
         notes.append(f"The replies are {len(captions)} text files in {path}, each named after its image.")
     for file in files:
-        records, field = _read(_records(file), file, answer_field)
+        records, field = _read(rows := _records(file), file, answer_field)
         if not (field or path.is_dir()):
-            raise UserError(
-                f"{file} has no field with a reply. It has {some(records[0], 20)}: name one with answer_field=NAME."
-            )
+            raise _no_reply(file, records)
+        originals += rows if field else []
         named = {"id": file.stem} if path.is_dir() and len(records) == 1 else {}  # a file for each item
         normalised += [named | record for record in records if field]
         read.setdefault(field, []).append(file.name)
@@ -199,7 +212,24 @@ def read_answers(
         )
     if skipped:
         notes.append(f"These files hold no replies, and are not read: {some(skipped)}.")
-    return AnswerRecords(normalised, notes)
+    return AnswerRecords(normalised, notes, originals, next(iter(read), None))
+
+
+def answer_blocks(place: str | Path, answer_field: str | None = None) -> Iterator[AnswerRecords]:
+    """The captions that `read_answers` gives, but a large file's in blocks. Its first block tells the reply's field."""
+    path = Path(place).expanduser()
+    if (rows := streamed_rows(path)) is None:
+        yield read_answers(place, "chair", answer_field)
+        return
+    field = None
+    for block in batched(rows, _BLOCK):
+        if field:
+            records = _normalised(flattened(block)[0], field, path)
+        else:
+            records, field = _read(block, path, answer_field)
+        if not field:
+            raise _no_reply(path, records)
+        yield AnswerRecords(records, [f"The replies are the field `{field}` of {path.name}."], block, field)
 
 
 def reply_of(record: Record, keep_refusal: bool = False) -> Reply:

@@ -51,6 +51,16 @@ def scores_of(totals: Tensor, details: bool) -> dict[str, Tensor]:
     }
 
 
+def rate_notes(verifier: Verifier) -> list[str]:
+    """What a reader of the rates must know."""
+    basis = (
+        "The rate is a model's estimate. Its interval covers the choice of photos, and not the checker's own error."
+        if verifier.is_probability
+        else "These confidences are no fitted probabilities, so the invented rate is just the share that is doubted."
+    )
+    return [*verifier.notes(), basis]
+
+
 def invented_outcome(
     pictures: Sequence[Picture],
     claims: Sequence[Sequence[Claim]],
@@ -78,14 +88,9 @@ def invented_outcome(
         for row, (picture, own) in enumerate(zip(pictures, claims, strict=True), 1)
         for c in own
     ]
-    basis = (
-        "The rate is a model's estimate. Its interval covers the choice of photos, and not the checker's own error."
-        if verifier.is_probability
-        else "These confidences are no fitted probabilities, so the invented rate is just the share that is doubted."
-    )
     measurement = Measurement.of_counts(
         [picture.key for picture in pictures], counts, partial(scores_of, details=details)
     )
     unread = unread_note(languages, [picture.path.name for picture in pictures])
-    notes = (*verifier.notes(), basis, *[f"{unread}, and were not checked."] * bool(unread))
+    notes = (*rate_notes(verifier), *[f"{unread}, and were not checked."] * bool(unread))
     return Outcome(records, [measurement], notes, (), "Checker", DEFINITIONS)

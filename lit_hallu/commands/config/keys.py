@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, Literal
 
 from lit_hallu import recipes
-from lit_hallu.components import Count, Whole
+from lit_hallu.components import Amount, Count, Share, Whole
 
 # The keys that the commands read themselves, each with its type and default.
 GENERAL: dict[str, tuple[Any, Any]] = {
@@ -48,6 +48,11 @@ GENERAL: dict[str, tuple[Any, Any]] = {
     "labeller": (str | None, None),
     "untouched": (bool, True),
     "details": (bool, True),
+    "kinds": (list[str] | None, None),
+    "repair": (bool, False),
+    "min_confidence": (Share | None, None),
+    "pairs": (bool, False),
+    "max_cache_gb": (Amount, 1.0),
     "folder": (str, "."),
 }
 
