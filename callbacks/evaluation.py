@@ -6,7 +6,7 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 
 from lit_hallu.benchmarks.base import Outcomes
-from lit_hallu.reporting.board import log_pictures, log_scores
+from lit_hallu.reporting.tensorboard_log import log_pictures, log_scores
 
 
 class EpochEvaluation(Callback):

@@ -15,10 +15,10 @@ from hydra.utils import instantiate
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from lit_hallu import recipes
+from lit_hallu.code_digest import code_digest
 from lit_hallu.content import content_key
 from lit_hallu.errors import OptionError, UserError
 from lit_hallu.files import digest
-from lit_hallu.fingerprint import code_digest
 
 Count = Annotated[int, Field(ge=1)]
 Whole = Annotated[int, Field(ge=0)]

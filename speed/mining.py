@@ -1,4 +1,4 @@
-"""The decoding steps to mine for `obliviate_qwen2vl7b` in 80 GB, against those of commit bf02113.
+"""The decoding steps to mine for `obliviate_qwen2vl7b` in 80 GB, against those of static batches.
 
 The batch limits are those of the 7B model's sizes. A narrow model then runs the real scheduler under them, with the
 caption lengths and the share of hallucinating captions that the plan assumes.
@@ -25,7 +25,7 @@ from speed.qwen2vl7b import write_outline
 from speed.tiny import narrow_backbone, write_lengths
 
 DEVICE_BYTES = 80e9
-_RELEASED_BATCH_TOKENS, _RELEASED_ROUND = 8192, 512
+_STATIC_BATCH_TOKENS, _STATIC_ROUND = 8192, 512
 _LENGTH_SPREAD = 0.4  # the standard deviation of a reply's log length
 
 
@@ -46,9 +46,9 @@ def mining_rounds(captions: int, forget_samples: int | None) -> list[int]:
     return rounds
 
 
-def released_steps(lengths: list[int], rows: int) -> int:
-    """bf02113 ran each batch until its longest caption ended, and no batch spanned two rounds."""
-    rounds = (lengths[at : at + _RELEASED_ROUND] for at in range(0, len(lengths), _RELEASED_ROUND))
+def static_steps(lengths: list[int], rows: int) -> int:
+    """Each batch runs until its longest caption ends, and no batch spans two rounds of mining."""
+    rounds = (lengths[at : at + _STATIC_ROUND] for at in range(0, len(lengths), _STATIC_ROUND))
     return sum(max(each[at : at + rows]) for each in rounds for at in range(0, len(each), rows))
 
 
@@ -76,10 +76,10 @@ def compare(*arguments: str) -> list[str]:
             asked = list(itertools.islice(queue, size))
             if [len(reply.tokens) for reply in write_lengths(backbone, asked, limit, number)] != asked:
                 raise AssertionError("The captions differ in length.")
-    released_rows = max(_RELEASED_BATCH_TOKENS // row_tokens, 1)
-    ours, theirs = sum(single_token), released_steps(lengths, released_rows)
+    static_rows = max(_STATIC_BATCH_TOKENS // row_tokens, 1)
+    ours, theirs = sum(single_token), static_steps(lengths, static_rows)
     return [
-        f"| decoding steps to mine the 7B recipe in 80 GB ({rows} rows) | bf02113 ({released_rows} rows) | "
+        f"| decoding steps to mine the 7B recipe in 80 GB ({rows} rows) | static batches ({static_rows} rows) | "
         f"{len(lengths):,} captions, {sum(lengths):,} tokens | {ours:,} steps | {theirs:,} steps | "
         f"{theirs / ours:.3g} times fewer |"
     ]

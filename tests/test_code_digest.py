@@ -15,10 +15,10 @@ import torch
 
 from lit_hallu import metrics
 from lit_hallu.benchmarks.questions.popev2 import Popev2Benchmark
+from lit_hallu.code_digest import code_digest
 from lit_hallu.decoding import Rescoring
 from lit_hallu.decoding.baselines.pai import Pai
 from lit_hallu.decoding.baselines.vista import Vista
-from lit_hallu.fingerprint import code_digest
 from lit_hallu.messages import Prompt
 
 CLASS = """
@@ -77,7 +77,7 @@ def test_a_shipped_class_has_one_digest_whatever_was_imported_before():
     script = f"""
 import sys
 from {Popev2Benchmark.__module__} import Popev2Benchmark
-from lit_hallu.fingerprint import code_digest
+from lit_hallu.code_digest import code_digest
 assert "lit_hallu.metrics.modules" not in sys.modules
 print(code_digest(Popev2Benchmark))
 """

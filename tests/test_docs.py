@@ -1,5 +1,6 @@
 """The docs' commands, links and names are sound."""
 
+import pkgutil
 import re
 import shlex
 
@@ -29,3 +30,18 @@ def test_the_docs_links_lead_somewhere():
                     page,
                     anchor,
                 )
+
+
+def test_each_file_that_the_docs_cite_exists():
+    text = "".join(page.read_text(encoding="utf-8") for page in (REPOSITORY / "docs").glob("*.md"))
+    cited = set(re.findall(r"`((?:lit_hallu|callbacks|recipes|tests|speed)/[a-z\d_./]*)`", text))
+    assert len(cited) > 30
+    assert not [path for path in cited if not (REPOSITORY / path).exists()]
+
+
+def test_each_step_of_the_walk_through_names_what_its_file_defines():
+    page = (REPOSITORY / "docs/development.md").read_text(encoding="utf-8")
+    steps = re.findall(r"\| `(lit_hallu/[\w/]+)\.py` \| `([\w.]+)` \|", page)
+    assert len(steps) > 15
+    for file, name in steps:
+        assert pkgutil.resolve_name(f"{file.replace('/', '.')}:{name}").__module__ == file.replace("/", ".")

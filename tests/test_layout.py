@@ -12,7 +12,7 @@ from docs.mkdocs_hooks import public_api
 from tests.conftest import REPOSITORY
 
 # A part may import those before it.
-LAYERS = ["errors", "processes", "spreadsheets", "files", "content", "fingerprint", "recipes", "components", "ranks"]
+LAYERS = ["errors", "processes", "spreadsheets", "files", "content", "code_digest", "recipes", "components", "ranks"]
 LAYERS += ["progress", "objects", "claims", "metrics", "data", "messages", "backbone", "servers", "artifacts"]
 LAYERS += ["checking", "decoding", "benchmarks", "reporting", "vlm", "rewards"]
 LAYERS += ["datamodule", "lightning_base", "callbacks", "probing", "methods", "auditing", "commands"]

@@ -86,5 +86,5 @@ def test_mining_steps_are_counted_as_the_plan_schedules_them():
     lengths = mining.reply_lengths(12, 256, 300)
     steps = schedule([(347, length) for length in lengths], 300, Limits(512, 10**9, 16384)).steps
     assert f"| {steps} steps | {max(lengths)} steps |" in row
-    assert "(512 rows) | bf02113 (12 rows)" in row
-    assert mining.released_steps([5, 1, 2, 7, 3], rows=2) == 5 + 7 + 3
+    assert "(512 rows) | static batches (12 rows)" in row
+    assert mining.static_steps([5, 1, 2, 7, 3], rows=2) == 5 + 7 + 3

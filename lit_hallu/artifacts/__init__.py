@@ -5,7 +5,7 @@ from lit_hallu.artifacts.edit_file import EditFile, intervention_tensors
 from lit_hallu.artifacts.export import write_checkpoint
 from lit_hallu.artifacts.head_file import TENSOR, HeadFile
 from lit_hallu.artifacts.locating import open_trained
-from lit_hallu.artifacts.photo_hashes import picture_marks, seen_pictures, short_keys
+from lit_hallu.artifacts.photo_hashes import hash_photos, seen_pictures, short_keys
 from lit_hallu.backbone.loading import public_name
 
 __all__ = [
@@ -13,9 +13,9 @@ __all__ = [
     "EditFile",
     "HeadFile",
     "apply_head",
+    "hash_photos",
     "intervention_tensors",
     "open_trained",
-    "picture_marks",
     "public_name",
     "seen_pictures",
     "short_keys",

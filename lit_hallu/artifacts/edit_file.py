@@ -55,7 +55,7 @@ class EditFile(HeadFile):
 
     @cached_property
     def key(self) -> str:
-        """Of the tensors: safetensors orders a file's metadata at random."""
+        """A digest of the tensors. The file's own would vary, since safetensors orders the metadata at random."""
         return digest({name: tensor_digest(self._tensor(name)) for name in self._names})
 
     @property
@@ -65,7 +65,7 @@ class EditFile(HeadFile):
         return [name for name in weights if not name.endswith((".up", ".down"))]
 
     def interventions(self) -> list[Intervention]:
-        """Those that act whenever the edited model runs."""
+        """The stored interventions, which act whenever the edited model runs."""
         if _LIST not in self._names:
             return []
         tensors = {name: self._tensor(name) for name in self._names if name.startswith(_INTERVENTION)}
@@ -110,7 +110,7 @@ class EditFile(HeadFile):
 
     @torch.no_grad()
     def replace_weights(self, model: Any, as_trained: bool = False) -> None:
-        """`as_trained` keeps in fp32 what autocast left in fp32 during training: all but the linear layers."""
+        """Copies the replaced weights in. With `as_trained`, all but linear layers become fp32, as in training."""
         language = language_model(model)
         with schema_of(f"The model for {self.path}"):
             for name in self.replaced:
@@ -121,7 +121,7 @@ class EditFile(HeadFile):
 
     @torch.no_grad()
     def merge_factors(self, model: Any) -> None:
-        """For a model in fp32."""
+        """Adds the low-rank updates to the weights of a model in fp32."""
         with schema_of(f"The model for {self.path}"):
             for name, (up, down) in self.factors().items():
                 weight = language_model(model).get_submodule(name).weight

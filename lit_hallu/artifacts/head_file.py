@@ -1,7 +1,7 @@
 """head.safetensors: what training changed in `lm_head.weight`, and in the metadata whose head it is.
 
-A dense change is the whole tensor, as in format 1. A sparse one is `rows` and their `values`, with the untouched
-head's first column as `column`, by which we know that the other rows are still the ones that it was trained beside.
+A dense change is stored as the whole tensor. A sparse one is stored as `rows` and their `values`, with the untouched
+head's first column as `column`. That column lets loading check that the model's other rows are those of training.
 
 The file is made for sharing. Since format 3, thumbnails of the training photos and the base model's folder are in a
 `PrivateRecord`. Format 2 held both, and format 1 the folder.
@@ -19,7 +19,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from lit_hallu.artifacts.card import write_card
-from lit_hallu.artifacts.photo_hashes import picture_marks, seen_pictures, without_thumbnails
+from lit_hallu.artifacts.photo_hashes import hash_photos, seen_pictures, without_thumbnails
 from lit_hallu.artifacts.private_record import PrivateRecord
 from lit_hallu.backbone import Backbone, Head
 from lit_hallu.backbone.cache import write_tensors
@@ -38,8 +38,6 @@ from lit_hallu.data.pictures import Picture
 from lit_hallu.errors import UserError, some
 from lit_hallu.files import default_cache, schema_of
 
-__all__ = ["APPLIED", "FORMAT", "TENSOR", "HeadFile", "picture_marks"]
-
 FORMAT = 3
 TENSOR = HEAD
 APPLIED = "lit_hallu_edit"  # in the config of a model that holds an edit: its key
@@ -48,10 +46,9 @@ _SPARSE = ["column", "rows", "values"]
 
 @dataclass(frozen=True)
 class HeadFile:
-    """A trained head on disk. `of` describes a new one for `write`, and `open_trained` reads one::
+    """A trained head on disk, with the facts that identify its base model and its training photos.
 
-    HeadFile.of(backbone, Path("head.safetensors"), epoch=2, trained_on=pictures).write(weight, backbone.head)
-    head = backbone.trained(open_trained("head.safetensors"))
+    `HeadFile.of(...).write(...)` makes one, and `open_trained` reads one.
     """
 
     NAME: ClassVar[str] = "head.safetensors"
@@ -59,11 +56,11 @@ class HeadFile:
     path: Path
     model_name: str  # a hub id or a folder; "" if it is a folder and the private record is not at hand
     model_revision: str | None
-    model_weights: str  # Source.identity
+    model_weights: str  # a digest of the base model's weights
     model_processor: dict[str, Any]  # the processor's arguments
     epoch: int
-    trained_on: list[str]  # picture_marks
-    fingerprint: str = field(default="", repr=False)  # Fingerprint.dump; format 1 lacks this and what follows
+    trained_on: list[str]  # a hash of each training photo, from `hash_photos`
+    fingerprint: str = field(default="", repr=False)  # a sample of those weights; format 1 has no field from here on
     image_settings: dict[str, Any] = field(default_factory=dict, repr=False)
     card: dict[str, Any] = field(default_factory=dict)
     base_edit: str = ""  # the key of an edit that was merged into the base model, which may be too small to sample
@@ -81,7 +78,7 @@ class HeadFile:
         look_alikes: Iterable[str] = (),
         **card: Any,
     ) -> Self:
-        """`trained_on` holds pictures, or their `picture_marks`. `card` holds facts for the model card."""
+        """`trained_on` holds pictures, or their `hash_photos`. `card` holds facts for the model card."""
         source = backbone.source
         model = (source.pinned_name, source.revision, source.identity, dict(source.settings.processor))
         known_by = (source.fingerprint.dump(), image_settings(source.chat.processor))
@@ -89,7 +86,7 @@ class HeadFile:
             Path(path).expanduser(),
             *model,
             epoch,
-            picture_marks(trained_on),
+            hash_photos(trained_on),
             *known_by,
             card,
             getattr(source.config, APPLIED, ""),

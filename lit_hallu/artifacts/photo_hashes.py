@@ -1,7 +1,7 @@
-"""Short marks of the photos that a head was trained on, to tell later whether a scored photo is among them.
+"""Hashes of the photos that a head was trained on, to tell later whether a scored photo is among them.
 
-A mark is the start of the digest of the photo's file, then a colon and its signature, a thumbnail by which near copies
-are known. A file that is made for sharing holds marks `without_thumbnails`, which know only the very same files.
+A hash is "DIGEST:THUMBNAIL": the start of the file's SHA-256, and a tiny thumbnail that also matches near copies.
+A file that is made for sharing holds hashes `without_thumbnails`, which match only the very same files.
 """
 
 from collections.abc import Iterable
@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
 
+from lit_hallu.data.near_copies import SignatureIndex, picture_signature
 from lit_hallu.data.pictures import Picture
-from lit_hallu.data.similar import SignatureIndex, picture_signature
 from lit_hallu.progress import progress
 
 _DIGITS = 12
@@ -22,38 +22,38 @@ def _file_key(picture: Picture) -> str:
 
 
 @lru_cache(maxsize=2**17)  # a head is written after every epoch
-def _mark(path: Path, key: str) -> str:
+def _hash(path: Path, key: str) -> str:
     return f"{key}:{picture_signature(Picture(path))}"
 
 
-def _marks(pictures: list[Picture]) -> list[str]:
+def _hashes(pictures: list[Picture]) -> list[str]:
     with ThreadPoolExecutor(4) as pool:
-        marks = pool.map(lambda picture: _mark(picture.path, _file_key(picture)), pictures)
-        return list(progress("Marking photos", marks, len(pictures), "photo"))
+        hashes = pool.map(lambda picture: _hash(picture.path, _file_key(picture)), pictures)
+        return list(progress("Hashing photos", hashes, len(pictures), "photo"))
 
 
-def picture_marks(pictures: Iterable[Picture | str | None]) -> list[str]:
-    """A string is a mark already."""
+def hash_photos(pictures: Iterable[Picture | str | None]) -> list[str]:
+    """The sorted hashes of the pictures. A string is taken to be a hash already."""
     given = set(pictures)
     photos = [each for each in given if isinstance(each, Picture)]
-    marks = _marks(photos) if photos else []
-    return sorted({*marks, *(each for each in given if isinstance(each, str))})
+    hashes = _hashes(photos) if photos else []
+    return sorted({*hashes, *(each for each in given if isinstance(each, str))})
 
 
-def without_thumbnails(marks: Iterable[str]) -> list[str]:
-    return [mark.partition(":")[0] for mark in marks]
+def without_thumbnails(hashes: Iterable[str]) -> list[str]:
+    return [each.partition(":")[0] for each in hashes]
 
 
 def short_keys(pictures: Iterable[Picture]) -> list[str]:
     return sorted({picture.key[:_DIGITS] for picture in pictures})
 
 
-def seen_pictures(marks: Iterable[str], pictures: Iterable[Picture], look_alikes: Iterable[str] = ()) -> list[Picture]:
-    """The pictures that are marked, and the near copies of any that is, but for the `short_keys` in `look_alikes`."""
-    signatures, distinct = dict(mark.partition(":")[::2] for mark in marks), list(set(pictures))
+def seen_pictures(hashes: Iterable[str], pictures: Iterable[Picture], look_alikes: Iterable[str] = ()) -> list[Picture]:
+    """The pictures that match a hash, as the same file or as a near copy. Those in `look_alikes` are no copies."""
+    signatures, distinct = dict(each.partition(":")[::2] for each in hashes), list(set(pictures))
     if not any(signatures.values()):
         return [each for each in distinct if each.key[:_DIGITS] in signatures or _file_key(each) in signatures]
-    index, own = SignatureIndex(signatures.values()), (mark.split(":") for mark in _marks(distinct))
+    index, own = SignatureIndex(signatures.values()), (each.split(":") for each in _hashes(distinct))
     cleared = set(look_alikes)
     return [
         each

@@ -16,7 +16,7 @@ class PrivateRecord:
     """
 
     model_name: str  # a hub id or a folder
-    trained_on: list[str]  # `picture_marks`, with their thumbnails
+    trained_on: list[str]  # `hash_photos`, with their thumbnails
     look_alikes: list[str]  # see `seen_pictures`
 
     @property

@@ -89,7 +89,7 @@ class Backbone:
 
     @classmethod
     def of_loaded(cls, model: Any, processor: Any, cache: Path, settings: ModelSettings | None = None) -> "Backbone":
-        """Over a user's transformers model, which stays as it is and where it is. `settings` gives batch limits."""
+        """Wraps a user's transformers model, which is neither changed nor moved. `settings` limits the batches."""
         source = InMemorySource(model, processor, settings or ModelSettings())
         return Backbone(source, cache).bind(Ranks(device=source.model.device))
 
@@ -364,13 +364,13 @@ class Backbone:
         self.run(exchanges, work, label, new_tokens=decoding.max_new_tokens, width=decoding.width)
 
     def reply_keys(self, prompts: Sequence[Prompt], method: Any) -> list[str]:
-        """Where a decoder keeps its replies. One that cannot be keyed by content has another `method` on each rank."""
+        """The cache keys of a decoder's replies. All ranks take rank 0's `method`, since it can be random."""
         self.refresh()
         method = self.ranks.first(lambda: method)
         return [self.key("decoded", prompt.key, method) for prompt in prompts]
 
     def stored_replies(self, keys: Sequence[str]) -> list[Reply]:
-        """From entries of `store` with `tokens`, and perhaps a `margin`."""
+        """The replies whose `tokens`, and any Yes/No `margin`, the cache holds under these keys."""
         entries = (self.store[key] for key in keys)
         return [
             self.reply(tuple(entry["tokens"].tolist()), float(entry["margin"]) if "margin" in entry else None)

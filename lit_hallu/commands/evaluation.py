@@ -16,10 +16,10 @@ from lit_hallu.decoding.base import Greedy, Sample
 from lit_hallu.decoding.self_validation import SelfValidation
 from lit_hallu.errors import UserError
 from lit_hallu.ranks import Ranks
-from lit_hallu.reporting.board import publish_outcomes
 from lit_hallu.reporting.events import EventWriter
 from lit_hallu.reporting.figures.decoding import publish_roc, publish_sweep
 from lit_hallu.reporting.results import Results
+from lit_hallu.reporting.tensorboard_log import publish_outcomes
 from lit_hallu.servers import Endpoint, ServedModel
 
 

@@ -111,9 +111,10 @@ def locked(folder: Path, cache: Path | None = None) -> Iterator[None]:
 def run_folder(
     command: str, settings: Settings, inputs: dict[str, Any], ranks: Ranks, ask_again: bool = False
 ) -> Iterator[Path]:
-    """Read every key first. `inputs` describes the model and the data, whose files can change under the same settings.
+    """Claims and locks the run's folder, and yields it. All keys must have been read before.
 
-    With `ask_again`, a finished run is put aside and begins anew; only a stopped one resumes.
+    `inputs` describes the model and the data, whose files can change under the same settings. With `ask_again`, a
+    finished run is put aside and begins anew; only a stopped one resumes.
     """
     cache = default_cache(settings["cache"])
     settings.refuse_unread()

@@ -16,8 +16,8 @@ from lit_hallu.errors import UserError
 from lit_hallu.files import default_cache, digest, schema_of
 from lit_hallu.messages import Reply
 from lit_hallu.ranks import Ranks
-from lit_hallu.reporting.board import publish_outcomes
 from lit_hallu.reporting.results import Results
+from lit_hallu.reporting.tensorboard_log import publish_outcomes
 
 if TYPE_CHECKING:
     from lit_hallu.data.dataset import Dataset

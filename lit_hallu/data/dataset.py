@@ -12,10 +12,10 @@ from lit_hallu.data.download import locate, obtain
 from lit_hallu.data.formats import coco, demo
 from lit_hallu.data.formats.layouts import TRAIN, VAL, choose_split, find_splits, is_for_scoring
 from lit_hallu.data.formats.references import References, join, listed_images
+from lit_hallu.data.near_copies import CopyFinder, is_same_photo
 from lit_hallu.data.photos import Photo, PhotoId, Split, Splits, Unlabelled, coco_id, photo_id, stem_of
 from lit_hallu.data.pictures import Picture, find_images_counted
 from lit_hallu.data.published.word_lists import load_lexicon
-from lit_hallu.data.similar import CopyFinder, is_same_photo
 from lit_hallu.data.subsets import first_photos, shuffled_photos, sorted_photos
 from lit_hallu.errors import UserError, some
 from lit_hallu.files import default_cache, digest

@@ -36,10 +36,11 @@ class HalluDataModule(LightningDataModule):
         **options: those of `lit_hallu.data.dataset.Dataset`, such as the splits `train` and `val`, `max_train`,
             `max_val`, `seed`, `images`, `lexicon`, `prompt` and `max_new_tokens`.
 
-    Example::
-
+    Example:
+        ```python
         data = HalluDataModule(vlm, root="coco", train="train", val="val", max_train=60, benchmarks=["pope"])
         trainer.fit(Obliviate(vlm), datamodule=data)
+        ```
     """
 
     def __init__(

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lit_hallu.artifacts import picture_marks, seen_pictures, short_keys
+from lit_hallu.artifacts import hash_photos, seen_pictures, short_keys
 from lit_hallu.data.pictures import Picture
 from lit_hallu.errors import UserError
 
@@ -57,7 +57,7 @@ class History:
     def add_training(self, pictures: Iterable[Picture | None], scored: list[Picture]) -> None:
         """Record training pictures. The `scored` ones are known to be others, even if their hashes are near."""
         unseen = set(scored) - set(self.seen(scored))
-        self.trained_on = sorted({*self.trained_on, *picture_marks(pictures)})
+        self.trained_on = sorted({*self.trained_on, *hash_photos(pictures)})
         self.look_alikes = short_keys(seen_pictures(self.trained_on, unseen))
 
     def pack(self) -> Tensor:

@@ -81,7 +81,7 @@ def _sentence(tables: RunTables) -> str:
 
 
 def _facts(tables: RunTables) -> dict[str, str]:
-    """Those of the first row. The notes say where others differ."""
+    """The model and the data of the first row. The notes say where other rows differ."""
     own = overview.facts(tables.first.provenance, tables.glossary)
     shared = {label: own[label] for label in ("Model", "Data", "Scored on", "Word list") if label in own}
     return {"Rows": ", ".join(run.name for run in tables.runs)} | shared

@@ -8,12 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from lit_hallu import metrics
 from lit_hallu.data.pictures import Picture
 from lit_hallu.errors import UserError
 from lit_hallu.files import digest, read_json, read_records, schema_of
-from lit_hallu.metrics.chair import caption_counts, chair_scores
-from lit_hallu.metrics.intervals import Measurement
-from lit_hallu.objects.lexicon import BUILTIN, Lexicon
 from lit_hallu.objects.replies import without_thinking
 from lit_hallu.reporting import overview
 from lit_hallu.reporting.definitions import GROUPS
@@ -63,6 +61,8 @@ def _read_content(folder: Path) -> dict[str, Any]:
 
 @dataclass
 class Run:
+    """A run folder as it was read: its results, the bootstrap draws of its scores, and any trials that tuned it."""
+
     name: str
     folder: Path
     content: dict[str, Any]  # of results.json
@@ -72,7 +72,7 @@ class Run:
 
     @classmethod
     def open(cls, folder: Path, name: str = "") -> Self:
-        """Unless it is given a name, it has its folder's if a user chose that, and else says what was run."""
+        """Without a `name`, the row is named after its folder if a user chose that, and else after what was run."""
         with schema_of(folder):
             content = _read_content(folder)
             provenance, own = content["provenance"], folder.resolve().name
@@ -101,9 +101,10 @@ class Run:
     def _score_texts(self) -> None:
         """Adds `texts/*`: those of CHAIR's scores that need no labels."""
         names = ["length", "repetition", "truncated" if "truncated" in self._texts[0] else "empty"]
-        lexicon, images = Lexicon.read(BUILTIN), [text["image_id"] for text in self._texts]
-        counts = [caption_counts(text["answer"], (), lexicon, bool(text.get("truncated"))) for text in self._texts]
-        values, photos = Measurement.of_counts(images, counts, chair_scores).draws(), sorted(set(images))
+        chair, images = metrics.Chair(), [text["image_id"] for text in self._texts]
+        cut_off = [bool(text.get("truncated")) for text in self._texts]
+        chair.update([text["answer"] for text in self._texts], [()] * len(images), cut_off)
+        values, photos = chair.measurement(images).draws(), sorted(set(images))
         draws = {f"texts/{name}": Draws(values[name], digest(photos), len(photos)) for name in names}
         self.draws |= draws
         self.metrics.update(scores(draws))

@@ -14,7 +14,7 @@ FAR = 1.0  # in logits
 
 
 def _encodings(text: str, chat: Chat) -> list[tuple[int, ...]]:
-    """Likeliest first. Decoding may have dropped the space with which the first token starts."""
+    """Ways to tokenise a reply, the likeliest first. Decoding may have dropped the first token's leading space."""
     as_given, spaced = (tuple(chat.tokenizer.encode(each, add_special_tokens=False)) for each in (text, f" {text}"))
     by_template = chat.answer(text)[:-1] if text.strip() else ()
     return [as_given, by_template, spaced] if text != text.strip() else [by_template, as_given, spaced]
@@ -46,7 +46,7 @@ def possible_tokens(completion: Completion, chat: Chat, limit: int) -> list[tupl
 
 
 def prompt_fault(completion: Completion, image_length: int, text: Sequence[int]) -> str | None:
-    """`text` holds the local prompt's ids after the image. Engines write an image's own ids in different ways."""
+    """How the server's prompt differs from ours, or None. Only the ids after the image, `text`, are compared."""
     if completion.prompt_tokens not in (None, image_length + len(text)):
         return f"has {completion.prompt_tokens} tokens there, and {image_length + len(text)} here"
     if completion.prompt_token_ids and completion.prompt_token_ids[-len(text) :] != list(text):
@@ -60,7 +60,7 @@ def shortfalls(logits: Tensor, tokens: Tensor) -> Tensor:
 
 
 def weights_fault(gaps: Tensor) -> str | None:
-    """From the `shortfalls` of greedy replies. One stray token is allowed, so that a short reply can pass.
+    """Why the `shortfalls` of greedy replies show other weights, or None. One stray token is allowed.
 
     >>> import torch
     >>> weights_fault(torch.tensor([0.0] * 95 + [0.1] * 5)), weights_fault(torch.tensor([0.0] * 95 + [3.0] * 5))

@@ -113,7 +113,7 @@ class AssistedBackbone(Backbone):
     def _answers(
         self, prompts: Sequence[Prompt], completions: Sequence[Completion], limit: int
     ) -> list[tuple[int, ...]]:
-        """Empty where the tokens cannot be told. Whether a stripped text began with a space, the model decides."""
+        """Each completion's token ids, or () if they are unclear. The local model picks among several candidates."""
         options = [possible_tokens(completion, self.chat, limit) for completion in completions]
         unsettled = [at for at, each in enumerate(options) if len(each) > 1]
         keys = self.cache_states([self._opening(prompts[at]) for at in unsettled], keep_images=True)
@@ -123,7 +123,7 @@ class AssistedBackbone(Backbone):
         return [each[0] if each else () for each in options]
 
     def _checked_replies(self, prompts: Sequence[Prompt], limit: int, label: str) -> dict[Prompt, Reply]:
-        """Leaves out the prompts for which the server's tokens cannot be told."""
+        """The server's replies, checked against the local model. Those whose token ids are unclear are left out."""
         completions = self.ranks.first(lambda: self.endpoint.map(lambda each: self._ask(each, limit), prompts, label))
         answers = self._answers(prompts, completions, limit)
         # The state before the first token gives a sample its margin; the others would only fill the disk.
@@ -152,7 +152,7 @@ class AssistedBackbone(Backbone):
         return {prompts[at]: self.reply(answers[at], margin) for at, margin in self.ranks.first(check).items()}
 
     def _try_server(self, prompts: Sequence[Prompt]) -> None:
-        """A few greedy replies, so that a wrong server is refused at once, and also where only samples are wanted."""
+        """Checks a few greedy replies, so that a server with other weights is refused before any long work."""
         greedy = list(dict.fromkeys(replace(prompt, draw=None) for prompt in prompts))[:_TRIAL_PROMPTS]
         replies = self._checked_replies(greedy, _TRIAL_TOKENS, "Checking the server")
         if not replies and len(greedy) == _TRIAL_PROMPTS:

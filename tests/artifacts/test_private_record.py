@@ -12,8 +12,8 @@ from lit_hallu.backbone.loading import public_name
 from lit_hallu.checking.fits import Fit, ModelId, read_fits, write_fits
 from lit_hallu.commands.config import build
 from lit_hallu.commands.config.settings import Settings
+from lit_hallu.data.near_copies import signatures_of
 from lit_hallu.data.pictures import Picture, find_images
-from lit_hallu.data.similar import signatures_of
 from lit_hallu.errors import UserError
 from lit_hallu.export import export
 from lit_hallu.fit import fit

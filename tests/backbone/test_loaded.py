@@ -12,6 +12,7 @@ from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
+from lit_hallu import VLM
 from lit_hallu.artifacts.edit_file import EditFile
 from lit_hallu.backbone.model import Backbone
 from lit_hallu.backbone.pooled_states import cache_layers
@@ -173,6 +174,19 @@ def test_a_hooked_models_states_can_be_read_until_it_is_dropped(load, prompts, t
     del backbone
     gc.collect()
     assert not list(tmp_path.rglob("*.safetensors"))
+
+
+@pytest.mark.parametrize("decoder", ["vcd", "deco", "vista", "opera", "icd", "vdd", "m3id", "pai"])
+def test_a_hooked_model_gives_the_plain_reply_or_refuses_the_decoder(decoder, load, pictures, tmp_path):
+    model, processor = load()
+    caption = functools.partial(VLM(model, processor, tmp_path).caption, pictures[0].path, 4, decoder=decoder)
+    plain = caption()
+    model.model.language_model.layers[0].register_forward_hook(lambda *_: None)
+    if decoder in ("vcd", "deco", "vista"):
+        assert caption() == plain
+    else:
+        with pytest.raises(UserError, match="hooks"):
+            caption()
 
 
 def test_a_hook_that_would_have_no_effect_is_refused(load, tmp_path):

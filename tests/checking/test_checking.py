@@ -8,7 +8,7 @@ import torch
 import transformers as tf
 from sklearn.metrics import roc_auc_score
 
-from lit_hallu.backbone import model as frozen
+from lit_hallu.backbone.engine import BatchedEngine
 from lit_hallu.backbone.helpers.detector import BoxScorer
 from lit_hallu.backbone.model import Backbone
 from lit_hallu.calibrate import calibrate
@@ -190,9 +190,11 @@ def test_the_state_after_a_word_is_transformers_own_in_any_systems_text(backbone
 
 def test_the_probe_costs_no_pass_on_the_models_own_samples(backbone_of, pictures, tmp_path, monkeypatch):
     probe = Probe(fit=fitted_file(Probe().bind(backbone_of("llava", "other")), pictures, tmp_path / "fits.json"))
-    rows, states = [], frozen.answer_states
-    monkeypatch.setattr(frozen, "answer_states", lambda network, each: rows.extend(each) or states(network, each))
+    rows, states = [], BatchedEngine.answer_states
+    monkeypatch.setattr(BatchedEngine, "answer_states", lambda engine, own: rows.extend(own) or states(engine, own))
     backbone = backbone_of("llava")
+    assert backbone.head and rows  # the first load checks the engine, with passes of its own
+    rows.clear()
     (reply,) = BestOfN(n=4, verifier=probe).bind(backbone).generate([Prompt(pictures[0], "Describe.")], 12)
     texts = [each["text"] for each in reply.details["candidates"] if each["objects"]]
     ending_in_an_object = [text for text in texts if LEXICON.mentions(text)[-1].end == len(text)]

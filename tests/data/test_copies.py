@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 from lit_hallu.data.dataset import Dataset
+from lit_hallu.data.near_copies import Copies, SignatureIndex, picture_signature, signatures_of
 from lit_hallu.data.pictures import Picture, find_images
-from lit_hallu.data.similar import Copies, SignatureIndex, picture_signature, signatures_of
 from lit_hallu.errors import UserError
 from tests import tiny_data
 from tests.data import exports

@@ -78,9 +78,7 @@ def test_an_edit_file_and_its_export_are_the_trained_model(family, rank, backbon
     edited, expected = backbone.edited(file), model.logits([exchange])[0]
     torch.testing.assert_close(logits_of(edited, exchange), expected, atol=1e-3, rtol=0)
     assert edited.states_key(exchange) != backbone.states_key(exchange)
-    assert not {path.name for path in edited.store.root.rglob("*.*")} & {
-        path.name for path in backbone.store.root.rglob("*.*")
-    }
+    assert torch.equal(logits_of(backbone, exchange), untouched)
 
     plain = AutoModelForImageTextToText.from_pretrained(
         export(f"head={file.path}", "out=model", "cache=cache"), dtype=torch.float32

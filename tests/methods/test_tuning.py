@@ -1,5 +1,6 @@
 """Tuning the language model in micro-batches, on two ranks, and on quantised weights."""
 
+import functools
 import subprocess
 import sys
 
@@ -14,6 +15,8 @@ from lit_hallu.backbone.engine.batched_engine import BatchedEngine
 from lit_hallu.errors import UserError
 from lit_hallu.messages import Exchange, Prompt
 from lit_hallu.methods.baselines.finetune import Lora
+from lit_hallu.methods.baselines.less_is_more import LessIsMore
+from lit_hallu.methods.baselines.povid import Povid
 from lit_hallu.methods.distill import Distill
 from tests import tiny_models
 from tests.methods.building import logits_of
@@ -23,6 +26,8 @@ from tests.test_library import LAX, trainer_of
 METHODS = {
     "lora": lambda vlm, **options: Lora(vlm, forget_samples=3, retain_ratio=2, retain="references", **options),
     "distill": lambda vlm, **options: Distill(vlm, verifier=NoDogs(), samples=1, max_photos=4, **options),
+    "less_is_more": functools.partial(LessIsMore, max_samples=5, retain="references"),
+    "povid": functools.partial(Povid, max_samples=5),  # HA-DPO's loss, and a noised image
 }
 
 
@@ -105,7 +110,7 @@ def test_lora_trains_beside_nf4_weights_and_its_file_runs_on_them(name, tiny, co
     (exchange, *_), backbone = module.exchanges(module.train_set.examples[0]), vlm.backbone
     edited = logits_of(backbone.changed_by(module.save_head("edit.safetensors"))[0], exchange)
     assert (edited - logits_of(backbone, exchange)).abs().max() > 1e-2
-    if name == "lora":  # Distill's file holds its gain too
+    if name != "distill":  # Distill's file holds its gain too
         torch.testing.assert_close(edited, module.model.logits([exchange])[0], atol=1e-3, rtol=0)
 
 

@@ -8,8 +8,8 @@ from typing import Self
 
 from lit_hallu.benchmarks.base import Item, Matches, Outcome, Record, Sources
 from lit_hallu.benchmarks.captions.chair import ChairBenchmark
+from lit_hallu.benchmarks.judges.base import JudgedBenchmark
 from lit_hallu.benchmarks.judges.judge import Request
-from lit_hallu.benchmarks.judges.judging import JudgedBenchmark
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.pictures import check
 from lit_hallu.errors import UserError

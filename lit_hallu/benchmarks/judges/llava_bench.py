@@ -9,8 +9,8 @@ from typing import Self
 
 from lit_hallu.benchmarks.answers.fields import id_of
 from lit_hallu.benchmarks.base import Item, Matches, Record, Sources, subset
+from lit_hallu.benchmarks.judges.base import JudgedBenchmark
 from lit_hallu.benchmarks.judges.judge import Request
-from lit_hallu.benchmarks.judges.judging import JudgedBenchmark
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.formats.tables import read_table
 from lit_hallu.data.pictures import Picture

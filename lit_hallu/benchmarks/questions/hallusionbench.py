@@ -9,8 +9,8 @@ from typing import Any, Self
 
 from lit_hallu.benchmarks.answers.fields import label_of
 from lit_hallu.benchmarks.base import Item, Matches, Outcome, Record, Sources, grouped, subset
+from lit_hallu.benchmarks.judges.base import JudgedBenchmark
 from lit_hallu.benchmarks.judges.judge import Request
-from lit_hallu.benchmarks.judges.judging import JudgedBenchmark
 from lit_hallu.benchmarks.questions.yes_no import (
     ONE_WORD,
     Parser,

@@ -21,7 +21,7 @@ from lit_hallu.reporting.results import draws_of, scores
 
 
 def one_device_backbone(settings: Settings) -> Backbone:
-    """On the first of the devices that the rows use."""
+    """The comparison's model, on the first of the devices that its rows use."""
     devices = settings.get("trainer.devices", Any, 1)
     hardware = {"accelerator": settings.get("trainer.accelerator", Any, "auto")}
     hardware["devices"] = devices[:1] if isinstance(devices, list) else 1

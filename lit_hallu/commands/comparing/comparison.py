@@ -57,7 +57,7 @@ def _account_for_keys(settings: Settings, rows: Sequence[ComparisonRow]) -> None
 
 
 def _checker(settings: Settings) -> Any:
-    """None without a model that one device can run. A threshold is on the scale of the verifier that it was set for."""
+    """The verifier for the table's estimate, or None if there is no model that one device can run."""
     name = settings.peek("checker")
     local = settings.peek("model.name", str) and not settings.peek("model.url", str)
     if not (name and local) or settings.peek("strategy") == "fsdp":

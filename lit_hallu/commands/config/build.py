@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from lit_hallu import progress, recipes
+from lit_hallu.code_digest import code_digest
 from lit_hallu.commands.config import keys
 from lit_hallu.commands.config.settings import Settings
 from lit_hallu.commands.config.values import is_within
 from lit_hallu.components import Component, factory, find_class, parameters
 from lit_hallu.errors import OptionError, UserError
 from lit_hallu.files import default_cache
-from lit_hallu.fingerprint import code_digest
 from lit_hallu.ranks import Ranks
 
 if TYPE_CHECKING:
@@ -152,7 +152,7 @@ def trained(settings: Settings) -> "HeadFile | None":
 
 
 def vlm(settings: Settings, launched: Ranks | None = None, assisted: bool = False) -> "VLM":
-    """Call `trained` first, since a head names its model. No weights are read yet.
+    """The model that `model.*` describes, without reading its weights. Call `trained` first: a head names its model.
 
     With `assisted`, `model.url` may name a server that writes the untouched model's replies.
     """
@@ -175,7 +175,7 @@ def vlm(settings: Settings, launched: Ranks | None = None, assisted: bool = Fals
 
 
 def dataset(settings: Settings, launched: Ranks | None = None, training: bool = True) -> "Dataset":
-    """Without `training`, the keys that only choose training data stay unread."""
+    """The data set that `data.*` describes. Without `training`, the keys that choose training data stay unread."""
     from lit_hallu.data.dataset import Dataset
 
     settings["seed"]

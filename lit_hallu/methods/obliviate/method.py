@@ -42,11 +42,12 @@ class Obliviate(GradientDescent, HeadMethod):
         eps: AdamW's. With few samples a large one, such as 1, keeps the rows of all other tokens nearly still.
         questions: also retain the right yes/no answer about each class that a hallucinating caption names.
 
-    Example::
-
+    Example:
+        ```python
         module = Obliviate(vlm, alpha=1.0, lr=9e-5)
         Trainer(max_epochs=2).fit(module, datamodule=HalluDataModule(vlm, root="coco"))
         module.save_head("head.safetensors")
+        ```
     """
 
     title = "Obliviate"

@@ -11,6 +11,7 @@ from pydantic import Field
 from lit_hallu.backbone import Backbone, Head
 from lit_hallu.benchmarks.captions.chair import ChairBenchmark
 from lit_hallu.checking.verifiers import Verifier
+from lit_hallu.code_digest import code_digest
 from lit_hallu.components import Amount, Count, Positive, Share, Whole, make
 from lit_hallu.data.counterfactuals import build_pairs
 from lit_hallu.data.dataset import Dataset
@@ -20,7 +21,6 @@ from lit_hallu.data.subsets import shuffled_photos
 from lit_hallu.datamodule.mining import mine_in_rounds
 from lit_hallu.errors import some
 from lit_hallu.files import digest
-from lit_hallu.fingerprint import code_digest
 from lit_hallu.messages import Prompt
 from lit_hallu.methods.guard import Guard
 from lit_hallu.methods.head_method import HeadMethod
@@ -54,11 +54,12 @@ class Tilt(SolvedAtOnce, HeadMethod):
         guard: the floors and ceilings that a strength must keep.
         seed: of the questions that are asked about each pair.
 
-    Example::
-
+    Example:
+        ```python
         module = Tilt(vlm)
         Trainer().fit(module, datamodule=HalluDataModule(vlm, root="coco"))
         module.save_head("head.safetensors")
+        ```
     """
 
     title = "Tilt"

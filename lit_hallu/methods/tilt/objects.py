@@ -20,15 +20,15 @@ UNKNOWN, ABSENT, NEW, REPEATED, UNASKED = range(5)
 _MIN_MASS = 3e-4  # positions at which all object words together are less likely are left out
 # Above 1, so that a word of which the head is sure still has a gradient.
 _TEMPERATURE = 1.5
-# Of the reward. It keeps the number of mentions near where it was, and a larger one would flatter CHAIR_I.
+# The share of the reward for naming an object again. More would add true mentions, and so flatter CHAIR_I.
 _FOR_REPEATING = 0.075
-# Of the strength, for a class about which the verifier was not asked. At no cost, it would replace the false ones.
+# The share of the cost for a class that the verifier was not asked about. If free, such classes replace false ones.
 _FOR_UNASKED = 0.1
 _SHARED_PENALTY, _OWN_PENALTY = 0.2, 0.6
 
 
 def kinds_of(caption: LabelledCaption, places: Sequence[Place], groups: Groups, classes: Sequence[str]) -> Tensor:
-    """(positions, classes): what it would be to start a word of that class there."""
+    """(positions, classes): whether naming that class there would be ABSENT, NEW, REPEATED, UNASKED or UNKNOWN."""
     tokens, number = caption.reply.tokens, {name: at for at, name in enumerate(classes)}
     known = (
         {name: UNKNOWN for _, name in places}
@@ -58,6 +58,8 @@ def tilt_loss(shifted: Tensor, untouched: Tensor, rewards: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class ObjectPositions:
+    """The positions in the captions at which an object word is likely, and from which its shift is fitted."""
+
     groups: Groups
     states: Tensor
     log_masses: Tensor

@@ -17,7 +17,7 @@ from lit_hallu.objects.class_names import spoken
 
 # An instruction moves a model's threshold, so a shift learnt on the bare question alone would overshoot with one.
 _INSTRUCTIONS = (" Answer yes or no.", " Answer the question using a single word or phrase.")
-# On these, Yes and No must stay as unlikely as they were.
+# Open questions, after which Yes and No must stay as unlikely as they were.
 _OPEN = (
     "Where is the {}?",
     "What is next to the {}?",
@@ -31,7 +31,7 @@ _COUNTERFACTUAL_WEIGHT = 2.6  # against an original and a decoy; above 2, so tha
 
 
 def questions_about(pair: Pair, absent: Sequence[str], seed: int) -> list[tuple[Prompt, bool | None]]:
-    """Each with its answer, or None for an open question. `absent` are classes that the original lacks."""
+    """Prompts about a pair, each with its answer, or None if it is open. The original lacks the classes `absent`."""
     rng = random.Random(f"{seed} {pair.image_id}")
     instruction = rng.choice(_INSTRUCTIONS)
     asked: list[tuple[Prompt, bool | None]] = [
@@ -47,6 +47,8 @@ def questions_about(pair: Pair, absent: Sequence[str], seed: int) -> list[tuple[
 
 @dataclass(frozen=True)
 class QuestionPositions:
+    """The positions from which the shift of Yes and No is fitted: answers, and some tokens of captions."""
+
     groups: Groups
     states: Tensor
     log_masses: Tensor
@@ -72,7 +74,7 @@ class QuestionPositions:
         return cls(groups, *(torch.cat(part) for part in zip(*parts, strict=True)))
 
     def shifts(self, device: torch.device) -> Tensor:
-        """By cross-entropy over Yes, No and all other tokens, so that the answer also comes first in the reply."""
+        """Fits the shift by cross-entropy over Yes, No and all other tokens, so that a reply starts with its answer."""
         masses, answers = self.log_masses.to(device), self.answers.to(device)
         asked = answers.any(1)
         targets = answers.where(asked[:, None], masses.exp())

@@ -15,7 +15,7 @@ from lit_hallu.methods.tilt.questions import QuestionPositions
 
 
 class Shifts:
-    """Solutions are cached, so all ranks and any resumed run have the very same head, and so its cached captions."""
+    """Makes the head for a strength. Solutions are cached, so all ranks and any resumed run get the same head."""
 
     def __init__(
         self,
@@ -26,7 +26,7 @@ class Shifts:
         code: str,
     ) -> None:
         self.backbone, self.objects, self.questions, self.reward = backbone, objects, questions, reward
-        self.code = code  # a digest of the method's, on which a solution depends
+        self.code = code  # a digest of the method's code, for the solutions' cache keys
         self._costs: dict[str, list[float]] = {}
 
     def _solved(self, inputs: list[Tensor], settings: Any, solve: Callable[[], Tensor]) -> Tensor:
@@ -58,6 +58,6 @@ class Shifts:
 
     @property
     def cost(self) -> dict[str, float]:
-        """Of all solutions so far, when they were first solved."""
+        """The seconds and the peak memory of all solutions so far, as measured when each was first solved."""
         seconds, memory = zip(*self._costs.values(), strict=True)
         return {"seconds": sum(seconds), "peak_bytes": max(memory)}

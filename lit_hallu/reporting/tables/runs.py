@@ -28,6 +28,8 @@ def _change_column(score: Column, changes: Sequence[Draws | None]) -> Column:
 
 
 class RunTables:
+    """The tables of a comparison. Each run is a row, and changes are from the first."""
+
     def __init__(self, runs: Sequence[Run]) -> None:
         self.runs, self.first = runs, runs[0]
         self.glossary = Glossary(*(run.content for run in runs))
