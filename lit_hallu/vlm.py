@@ -289,9 +289,7 @@ class VLM:
         """
         backbone, trained = self._changed(head, None)
         source, other = (Exchange(each, ()) for each in self._prompts([image, twin], prompt))
-        yes, no = backbone.chat.yes_no if metric is None else (0, 0)
-        measured = metric or (lambda logits: logits[yes] - logits[no])
-        return patch_effects(backbone, source, other, _checked_sites(sites), measured, trained, attribution).recovered()
+        return patch_effects(backbone, source, other, _checked_sites(sites), metric, trained, attribution)
 
     def save_interventions(self, path: str | Path, interventions: Interventions) -> None:
         """Write them as an edit of this model, which `head=` then takes, in every command and benchmark.

@@ -4,12 +4,16 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 
 from lit_hallu.backbone.batching import Admit
 from lit_hallu.backbone.engine.base import Engine
+from lit_hallu.backbone.head import Head
 from lit_hallu.backbone.interventions.capture import Capture, VisionCapture
+from lit_hallu.backbone.interventions.hooks import Hooks, PassLayout, Tap
 from lit_hallu.backbone.interventions.site import Site
+from lit_hallu.backbone.interventions.site_map import SiteMap
 from lit_hallu.backbone.model import Backbone, Entry
 from lit_hallu.backbone.rows import Row
 from lit_hallu.content import content_key
@@ -86,3 +90,31 @@ def cache_means(backbone: Backbone, exchanges: Sequence[Exchange], sites: Sequen
     keys = [backbone.key("means", wanted, exchange.prompt.key, exchange.answer) for exchange in exchanges]
     backbone.fill(dict(zip(keys, exchanges, strict=True)), entries, "Reading states", engine=reader.engine)
     return keys
+
+
+class _ImageLens(Hooks):
+    """Keeps the image tokens' states after each layer, and puts them through the final norm. For a pass of one row."""
+
+    def __init__(self, site_map: SiteMap) -> None:
+        self.site_map, self.states = site_map, list[Tensor]()
+
+    def taps(self, layout: PassLayout) -> list[Tap]:
+        of_image, norm = self.site_map.ranks("image", layout)[0] >= 0, self.site_map.final_norm
+
+        def keep(states: Tensor) -> None:
+            self.states.append(states[0, of_image])
+
+        def apply_norm(_: Tensor) -> None:  # within the pass, since a sharded norm has its weights only then
+            self.states = list(map(norm.forward, self.states))
+
+        depths = range(1, len(self.site_map.blocks) + 1)
+        return [*(self.site_map.tap(Site(depth, "input"), keep) for depth in depths), Tap(norm, "input", apply_norm)]
+
+
+@torch.no_grad()
+def image_lens(engine: Engine, row: Row, head: Head) -> Iterator[Tensor]:
+    """The logit lens over the image: layer by layer, each token's log-probabilities (image tokens, vocabulary)."""
+    lens = _ImageLens(engine.sites)
+    engine.forward([row], [lens])
+    for states in lens.states:
+        yield head(states).log_softmax(1)

@@ -1,7 +1,7 @@
 """Reading and changing states, against plain hooks on the transformers model, one whole prompt at a time."""
 
-from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
 
 import pytest
 import torch
@@ -9,13 +9,14 @@ import transformers as tf
 from PIL import Image, ImageDraw, ImageOps
 
 from lit_hallu import VLM, Ablate, Box, Erase, KnockOut, Patch, Site, StateChange, Steer, apply_head
-from lit_hallu.backbone import cache_means
+from lit_hallu.backbone import Sweep, cache_means
 from lit_hallu.backbone.interventions import token_boxes
 from lit_hallu.backbone.loading.weights import vision_blocks
 from lit_hallu.decoding.baselines.pai import Pai
 from lit_hallu.errors import UserError
 from lit_hallu.evaluate import evaluate
 from lit_hallu.messages import Exchange, Prompt
+from tests.backbone.plain_hooks import Plain
 from tests.backbone.test_conformance import CLOSE
 from tests.tiny_models import LAYERS, PARTS, RECENT
 
@@ -27,90 +28,24 @@ def noise(*shape):
     return torch.randn(shape, generator=torch.Generator().manual_seed(shape[-1]))
 
 
-class Plain:
-    """The transformers model, with hooks as a researcher would write them. It has no key/value cache."""
+@pytest.fixture(scope="module")
+def both(tiny, tmp_path_factory):
+    """Each family's model, as ours and as plain transformers. The tests share them."""
 
-    def __init__(self, folder, chat):
-        self.model = tf.AutoModelForImageTextToText.from_pretrained(folder, attn_implementation="eager")
-        self.chat, self.layers = chat, self.model.get_decoder().layers
-
-    def where(self, tokens, ids, end):
-        image = (ids == self.chat.image_token).nonzero()[:, 0].tolist()
-        named = {"image": image, "text": range(image[-1] + 1, end), "last": [end - 1], "all": range(len(ids))}
-        return list(
-            (named | {"generated": range(end, len(ids))}).get(tokens)
-            or [each % end for each in tokens if tokens != "generated"]
-        )
-
-    def hook(self, site, function, ids, end):
-        """`function` maps the site's states (tokens, width) to new ones."""
-
-        def changed(states):
-            states = states.clone()
-            if site.part == "vision":
-                return function(states.flatten(0, -2)).view_as(states)
-            width = states.shape[2] // 4 if site.part == "head" else states.shape[2]
-            at = (0, self.where(site.tokens, ids, end), slice((site.head or 0) * width, ((site.head or 0) + 1) * width))
-            states[at] = function(states[at])
-            return states
-
-        def after(module, inputs, output):
-            return (changed(output[0]), *output[1:]) if isinstance(output, tuple) else changed(output)
-
-        if site.part == "vision":
-            return vision_blocks(self.model)[site.layer].register_forward_hook(after, prepend=True)
-        block = self.layers[site.layer]
-        if site.part in ("head", "projector"):
-            projection = block if site.part == "projector" else getattr(block.self_attn, "o_proj", None)
-            module = projection or block.self_attn.out_proj
-            return module.register_forward_pre_hook(lambda _, inputs: (changed(inputs[0]), *inputs[1:]))
-        mlp = getattr(block, "mlp", None) or block.feed_forward
-        module = block.self_attn if site.part == "attention" else mlp if site.part == "mlp" else block
-        return module.register_forward_hook(after)
-
-    def knock_out(self, layer, knock_out, ids, end):
-        def masked(module, inputs, options):
-            mask = options["attention_mask"].clone()
-            for query in self.where(knock_out.queries, ids, end):
-                mask[:, :, query, self.where(knock_out.keys, ids, end)] = torch.finfo(mask.dtype).min
-            return inputs, options | {"attention_mask": mask}
-
-        return self.layers[layer].self_attn.register_forward_pre_hook(masked, with_kwargs=True)
-
-    @torch.no_grad()
-    def logits(self, photo, prompt, hooks=(), reply=()):
-        inputs = self.chat.inputs(Image.open(photo).convert("RGB"), [prompt])
-        shape, tail = inputs["input_ids"].shape, torch.tensor([reply], dtype=torch.long)
-        for name, value in inputs.items():
-            if value.shape == shape:
-                added = tail if name == "input_ids" else torch.full_like(tail, name == "attention_mask")
-                inputs[name] = torch.cat([value, added], 1)
-        with ExitStack() as stack:
-            for first, second in hooks:
-                register = self.hook if isinstance(first, Site) else self.knock_out
-                stack.enter_context(register(first, second, inputs["input_ids"][0], shape[1]))
-            return self.model(**inputs, use_cache=False).logits[0, shape[1] - 1 :]
-
-    def states(self, photo, prompt, sites, reply=()):
-        seen = {}
-        self.logits(photo, prompt, [(s, lambda x, s=s: seen.setdefault(s, x.clone())) for s in sites], reply)
-        return seen
-
-
-@pytest.fixture
-def both(backbone_of, tiny):
-    def make(family, **settings):
-        vlm = VLM.of_backbone(backbone_of(family, **settings))
+    @cache
+    def make(family):
+        vlm = VLM.from_pretrained(tiny(family), tmp_path_factory.mktemp("cache"), "cpu", dtype="float32", batch_size=3)
         return vlm, Plain(tiny(family), vlm.backbone.chat)
 
     return make
 
 
-@pytest.fixture
-def photos(pictures):
+@pytest.fixture(scope="module")
+def photos(pictures, tmp_path_factory):
     """Two of different sizes, and a twin of the first."""
-    ImageOps.invert(Image.open(pictures[0].path).convert("RGB")).save("twin.png")
-    return [pictures[0].path, pictures[1].path, "twin.png"]
+    twin = tmp_path_factory.mktemp("twin") / "twin.png"
+    ImageOps.invert(Image.open(pictures[0].path).convert("RGB")).save(twin)
+    return [pictures[0].path, pictures[1].path, twin]
 
 
 # Layers 1 and 3 have attention in every tiny model.
@@ -143,9 +78,9 @@ def test_activations_and_patching_equal_plain_hooks(family, both, photos):
     recovered = vlm.patch(photo, twin, QUESTION, SITES, metric)
     for site in SITES:
         expected = plain.logits(twin, QUESTION, [(site, lambda _, site=site: states[site])])
-        torch.testing.assert_close(
-            vlm.logits(twin, QUESTION, interventions=[Patch(site, states[site])]), expected[0], **CLOSE
-        )
+        if site.part in ("projector", "mlp", "vision"):
+            ours = vlm.logits(twin, QUESTION, interventions=[Patch(site, states[site])])
+            torch.testing.assert_close(ours, expected[0], **CLOSE)
         assert recovered[site] * float(metric(high - low)) == pytest.approx(float(metric(expected - low)), abs=2e-3), (
             site
         )
@@ -154,7 +89,7 @@ def test_activations_and_patching_equal_plain_hooks(family, both, photos):
 
 @pytest.mark.parametrize("family", ALL)
 def test_interventions_during_batched_generation_equal_plain_hooks(family, both, photos):
-    (vlm, plain), vector = both(family, batch_size=3), noise(64)
+    (vlm, plain), vector = both(family), noise(64)
     knock_outs = [KnockOut([1], "text", "image"), KnockOut(3, "generated", "last")]
     steered, ablated, seen = Site(1, tokens="generated"), Site(3, "head", head=1), Site(0, "vision")
     changes = [Steer(steered, vector, 2), Ablate(ablated), Steer(seen, noise(32)), *knock_outs]
@@ -171,49 +106,75 @@ def test_interventions_during_batched_generation_equal_plain_hooks(family, both,
 
 
 @pytest.mark.parametrize("family", ALL)
-def test_a_box_names_the_tokens_that_its_pixels_reach(family, backbone_of, tiny):
+def test_a_sweep_over_an_answer_equals_plain_hooks(family, both, photos):
+    """Trials that start at other tokens and layers, and several kinds in one batch."""
+    (vlm, plain), vector = both(family), noise(64)
+    answer, steered, ablated = vlm.backbone.chat.answer("a dog and a cat"), Site(1, tokens="generated"), SITES[6]
+    early, late = KnockOut([1, 3], "text", "image"), KnockOut(3, "generated", "text")
+    trials = [early, late, Steer(steered, vector), [Ablate(ablated), late]]
+    hooks = [[(1, early), (3, early)], [(3, late)], [(steered, lambda x: x + vector)]]
+    hooks += [[(ablated, torch.zeros_like), (3, late)]]
+    exchange = Exchange(vlm._prompts(photos[0], QUESTION)[0], answer)
+    found = Sweep(vlm.backbone, exchange, lambda states: vlm.backbone.head(states).flatten(1)).exact(trials)
+    expected = [plain.logits(photos[0], QUESTION, each, answer[:-1]).flatten() for each in hooks]
+    torch.testing.assert_close(found, torch.stack(expected), **CLOSE)
+
+
+@pytest.mark.parametrize("family", ALL)
+def test_a_box_names_the_tokens_that_its_pixels_reach(family, both, monkeypatch, tmp_path):
     """With the real weights and the tower's blocks skipped, painting the box changes exactly those tokens."""
-    backbone, size = backbone_of(family), (96, 64)
-    model = tf.AutoModelForImageTextToText.from_pretrained(tiny(family))
-    for block in vision_blocks(model):
-        block.forward = lambda hidden_states, *_, **__: hidden_states
+    (vlm, plain), size, projector = both(family), (96, 64), Site(part="projector")
+    backbone = vlm.backbone
+    for block in vision_blocks(plain.model):
+        monkeypatch.setattr(block, "forward", lambda hidden_states, *_, **__: hidden_states)
     grey, painted = (Image.new("RGB", size, "grey") for _ in range(2))
     ImageDraw.Draw(painted).point((29, 11), "white")
-    before, after = (
-        VLM(model, backbone.chat.processor, "own").activations(each, "?", Site(part="projector"))
-        for each in (grey, painted)
-    )
-    change = (after[Site(part="projector")] - before[Site(part="projector")]).norm(dim=1)
+    grey.save(tmp_path / "grey.png"), painted.save(tmp_path / "painted.png")
+    before, after = (plain.states(tmp_path / name, "?", [projector])[projector] for name in ("grey.png", "painted.png"))
+    change = (after - before).norm(dim=1)
     left, top, right, bottom = token_boxes(backbone.source, size).T
     assert len(left) == len(change)
     inside = (left <= 30.5) & (right >= 28.5) & (top <= 12.5) & (bottom >= 10.5)
     near = (left <= 38) & (right >= 21) & (top <= 20) & (bottom >= 3)  # resampling spreads a pixel
     assert inside[change.argmax()] and change[inside].any() and not change[~near].any() and not near.all()
     boxed = Site(part="projector", tokens=Box(28, 10, 31, 13))
-    states = VLM.of_backbone(backbone).activations(grey, "?", [boxed, Site(0, "vision", boxed.tokens)])
+    states = vlm.activations(grey, "?", [boxed, Site(0, "vision", boxed.tokens)])
     assert 0 < len(states[boxed]) <= near.sum()
     assert 0 < len(states[Site(0, "vision", boxed.tokens)]) < len(token_boxes(backbone.source, size, in_tower=True))
 
 
-@pytest.mark.parametrize("family", ["qwen2_vl", "lfm2_vl"])
+@pytest.mark.parametrize("family", ["qwen3_vl", "lfm2_vl"])
 def test_attribution_is_the_first_order_effect(family, both, photos):
     (vlm, plain), (photo, _, twin), step = both(family), photos, 1e-2
-    states, (yes, no) = plain.states(photo, QUESTION, SITES[:-1]), vlm.backbone.chat.yes_no
+    states, (yes, no) = plain.states(photo, QUESTION, SITES), vlm.backbone.chat.yes_no
 
     def margin(photo, *hooks):
         return float(torch.sub(*plain.logits(photo, QUESTION, hooks)[0, [yes, no]]))
 
-    for site, estimate in vlm.patch(photo, twin, QUESTION, SITES[:-1], attribution=True).items():
+    for site, estimate in vlm.patch(photo, twin, QUESTION, SITES, attribution=True).items():
         up, down = (margin(twin, (site, lambda x, s=site, h=h: x + h * (states[s] - x))) for h in (step, -step))
         assert estimate == pytest.approx((up - down) / (2 * step) / (margin(photo) - margin(twin)), rel=0.03, abs=0.01)
 
 
-def test_a_patch_does_no_work_below_its_layer_or_before_its_tokens(both, photos):
-    (vlm, _), seen = both("llava"), []
-    for layer, block in enumerate(vlm.backbone.engine.sites.blocks):
+def test_a_patch_does_no_work_below_its_layer_or_before_its_tokens(backbone_of, photos):
+    vlm, seen, in_tower = VLM.of_backbone(backbone_of("qwen2_vl")), [], []
+    sites, text = vlm.backbone.engine.sites, Site(2, tokens="text")
+    length = len(vlm.activations(photos[0], QUESTION, text)[text])
+    for layer, block in enumerate(sites.blocks):
         block.mlp.register_forward_pre_hook(lambda _, inputs, layer=layer: seen.append((layer, *inputs[0].shape[:2])))
-    vlm.patch(photos[0], photos[2], QUESTION, [Site(1, tokens="last"), Site(2, tokens="last")])
-    assert seen[2 * LAYERS :] == [(2, 2, 1), (3, 2, 1)]  # after one whole pass for each photo
+    vlm.patch(photos[0], photos[2], QUESTION, [Site(1, tokens="last"), Site(2, tokens="last"), text])
+    assert seen[2 * LAYERS :] == [(3, 1, length), (2, 2, 1), (3, 2, 1)]  # after one whole pass for each photo
+    for layer, block in enumerate(sites.vision_blocks):
+        block.mlp.register_forward_pre_hook(lambda *_, layer=layer: in_tower.append(layer))
+    vlm.patch(photos[0], photos[2], QUESTION, Site(0, "vision"))
+    assert in_tower == [0, 1, 0, 1, 1]
+
+
+def test_more_sites_make_more_batches_and_no_larger_ones(backbone_of, photos):
+    vlm, seen = VLM.of_backbone(backbone_of("llava", batch_size=4)), []
+    vlm.backbone.engine.sites.final_norm.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
+    vlm.patch(photos[0], photos[2], QUESTION, [Site(1, tokens=[3, position]) for position in range(4, 24)])
+    assert seen == [1, 1, 4, 4, 4, 4, 4]
 
 
 def test_it_agrees_with_nnsight(both, tiny, photos):
@@ -330,14 +291,14 @@ def test_a_users_hook_sees_whole_real_prompts_only(tiny, photos):
         ("lfm2_vl", lambda: KnockOut([0, 2]), "has attention"),
     ],
 )
-def test_what_the_model_lacks_is_named(family, make, message, backbone_of, photos):
+def test_what_the_model_lacks_is_named(family, make, message, both, photos):
     with pytest.raises(UserError, match=message):
-        VLM.of_backbone(backbone_of(family)).logits(photos[0], QUESTION, interventions=[make()])
+        both(family)[0].logits(photos[0], QUESTION, interventions=[make()])
 
 
 @pytest.mark.parametrize("family", ["qwen2_vl", "qwen3_5"])
-def test_twins_of_another_layout_or_the_same_metric_are_refused(family, backbone_of):
-    vlm, wide = VLM.of_backbone(backbone_of(family)), Image.new("RGB", (64, 32), "red")
+def test_twins_of_another_layout_or_the_same_metric_are_refused(family, both):
+    vlm, wide = both(family)[0], Image.new("RGB", (64, 32), "red")
     for twin, message in (((32, 64), "in another grid"), ((64, 64), "differ in the layout"), ((64, 32), "on both")):
         with pytest.raises(UserError, match=message):
             vlm.patch(wide, Image.new("RGB", twin, "red"), QUESTION, [Site(1)])

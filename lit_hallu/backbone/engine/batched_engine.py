@@ -45,7 +45,7 @@ class BatchedEngine(Engine):
     def encode(self, inputs: dict[str, Tensor], picture: Picture | None = None) -> EncodedImage:
         image, pixels = self._split_image(inputs, picture)
         self._agree(_VISION)
-        with tapped(self.image_taps(picture)):
+        with tapped(self.image_taps(picture)), torch.set_grad_enabled(any(h.differentiates for h in self.hooks)):
             output = self._vision_pass(pixels)
         self.on_pass("encoding images", 1)
         if self._has_3d_positions:
@@ -180,7 +180,6 @@ class BatchedEngine(Engine):
             output = self.model.base_model(**inputs, position_ids=position_ids, use_cache="cache" in inputs)
         return output.last_hidden_state
 
-    @torch.no_grad()
     def _vision_pass(self, inputs: dict[str, Tensor]) -> Any:
         body = self.model.base_model
         with own_numerics(self.device):

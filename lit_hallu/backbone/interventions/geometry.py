@@ -41,6 +41,7 @@ def _coordinates(chat: Chat, size: tuple[int, int]) -> tuple[dict[str, Tensor], 
     return inputs, shares.flatten(1).T * torch.tensor(size)
 
 
+@lru_cache(maxsize=2)
 def _blockless_body(source: Source) -> tuple[Any, list[Any]]:
     """The model's body, with weights only in the vision side outside its blocks; and those blocks."""
     model = skeleton(source).float().eval().requires_grad_(False)

@@ -46,6 +46,7 @@ class Hooks:
     """Reads or changes the model's passes, through the taps that it gives for each. This base does neither."""
 
     states: Tensor | None = None  # after a decoding step, more states (lines, depths, hidden) for the scorer
+    differentiates = False  # whether the vision tower must keep what a backward pass needs
 
     def prepare(self, rows: Sequence[Row]) -> None:
         """Called before the replies to these rows are begun."""

@@ -26,19 +26,25 @@ def _changed(change: StateChange, columns: slice, chosen: tuple[Tensor, Tensor, 
     return changed
 
 
-def _knocked_out(blocked: Tensor, itself: Tensor, attend: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+def _knocked_out(
+    lines: slice, blocked: Tensor, itself: Tensor, attend: Callable[..., Any], *arguments: Any, **options: Any
+) -> Any:
     module, query, key, value, mask = arguments
     keys = slice(-key.shape[2], None)  # a sliding window's cache holds the last keys only
-    visible = visible_keys(query, key, mask) & ~blocked[..., keys]
-    visible |= itself[..., keys] & ~visible.any(3, keepdim=True)
+    visible = visible_keys(query, key, mask).expand(len(query), -1, -1, -1).clone()
+    visible[lines] &= ~blocked[..., keys]
+    visible[lines] |= itself[..., keys] & ~visible[lines].any(3, keepdim=True)
     return attend(module, query, key, value, visible, **options)
 
 
 class Intervening(Hooks):
-    """Applies the interventions in their order. It refuses a site that the model lacks."""
+    """Applies the interventions in their order. It refuses a site that the model lacks.
 
-    def __init__(self, site_map: SiteMap, interventions: Sequence[Intervention]) -> None:
-        self.site_map = site_map
+    With `line`, they act on that line of each pass alone.
+    """
+
+    def __init__(self, site_map: SiteMap, interventions: Sequence[Intervention], line: int | None = None) -> None:
+        self.site_map, self._lines = site_map, slice(0, None) if line is None else slice(line, line + 1)
         changes = [each for each in interventions if isinstance(each, StateChange)]
         for change in changes:
             site_map.require(change.site)
@@ -57,18 +63,25 @@ class Intervening(Hooks):
     def shared_tokens(self, row: Row) -> int:
         return shared_tokens(row, self._token_sets)
 
+    def require(self, row: Row) -> None:
+        """Refuses a prompt whose tokens do not fit a change."""
+        for change in self._changes:
+            count = len(self.site_map.positions(change.site.tokens, row))
+            change.require_tokens(count, grows=change.site.tokens in ("all", "generated"))
+
     def taps(self, layout: PassLayout) -> list[Tap]:
+        own = self._lines
+        layout = PassLayout(layout.lines[own], layout.queries[own], layout.keys[own], layout.predicts)
+        if (layout.queries == 0).any():
+            for row in (row for line in layout.lines for row in line):
+                self.require(row)
         taps, chosen = [], dict[Tokens, tuple[Tensor, Tensor, Tensor]]()
-        starting = [row for line in layout.lines for row in line] if (layout.queries == 0).any() else []
         for change in self._changes:
             site = change.site
-            for row in starting:
-                count = len(self.site_map.positions(site.tokens, row))
-                change.require_tokens(count, grows=site.tokens in ("all", "generated"))
             if site.tokens not in chosen:
                 ranks = self.site_map.ranks(site.tokens, layout)
                 lines, columns = (ranks >= 0).nonzero().T
-                chosen[site.tokens] = lines, columns, ranks[lines, columns]
+                chosen[site.tokens] = own.start + lines, columns, ranks[lines, columns]
             if len(chosen[site.tokens][0]):
                 function = partial(_changed, change, self.site_map.columns(site), chosen[site.tokens])
                 taps.append(self.site_map.tap(site, function))
@@ -76,7 +89,7 @@ class Intervening(Hooks):
             queries = self.site_map.ranks(knock_out.queries, layout) >= 0
             keys = self.site_map.ranks(knock_out.keys, layout, of_keys=True) >= 0
             itself = layout.queries[:, None, :, None] == layout.keys[:, None, None]
-            attend = partial(_knocked_out, queries[:, None, :, None] & keys[:, None, None], itself)
+            attend = partial(_knocked_out, own, queries[:, None, :, None] & keys[:, None, None], itself)
             taps += [Tap(module, "attention", attend) for module in modules]
         return taps
 
