@@ -106,7 +106,7 @@ def log_probs(backbone: Backbone, exchanges: Sequence[Exchange]) -> Tensor:
     return read_off(backbone, exchanges, lambda states, tokens: log_probability(head(states), tokens))
 
 
-def _in_reply(backbone: Backbone, queries: Sequence[Query]) -> list[tuple[Exchange, list[int]]]:
+def in_reply(backbone: Backbone, queries: Sequence[Query]) -> list[tuple[Exchange, list[int]]]:
     """Each query's reply in the model's tokens, with the indices of the word's. A token always follows the word."""
     chat, located = backbone.chat, []
     encode = cache(chat.answer)
@@ -129,7 +129,7 @@ def at_words(backbone: Backbone, queries: Sequence[Query]) -> tuple[Tensor, Tens
 
     Writing a reply leaves its states in the cache, so for the model's own text no pass is needed.
     """
-    located, head = _in_reply(backbone, queries), backbone.head.to(backbone.ranks.device)
+    located, head = in_reply(backbone, queries), backbone.head.to(backbone.ranks.device)
     keys = backbone.cache_states([exchange for exchange, _ in located], _LABEL, keep_images=True)
     after, word_log_probs = [], []
     for key, (_, places) in zip(keys, located, strict=True):
