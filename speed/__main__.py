@@ -2,8 +2,8 @@
 
 usage: python -m speed [PART ...] [peer=PYTHON] [baseline=FOLDER] model=NAME data.root=DIR [key=value ...]
 
-parts: mixed, release, pope, mining, captions, epoch, products, best_of_n, probe (the default is all of these, and
-release only with baseline=); mitigv; scale; large.
+parts: mixed, release, pope, mining, captions, epoch, products, best_of_n, probe, patching (the default is all of these,
+and release only with baseline=); mitigv; scale; large.
 peer= is the Python of an environment with lmms-eval. Without it, POPE runs against a batched generate loop.
 baseline= is a checkout of commit bf02113.
 Each part has a size that suits one core, which your own keys and recipe override.
@@ -15,7 +15,7 @@ import sys
 from lit_hallu.commands import cli
 from lit_hallu.errors import UserError
 
-USUAL = ("mixed", "release", "pope", "mining", "captions", "epoch", "products", "best_of_n", "probe")
+USUAL = ("mixed", "release", "pope", "mining", "captions", "epoch", "products", "best_of_n", "probe", "patching")
 OTHERS = ("mitigv", "scale", "large")
 
 

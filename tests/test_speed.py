@@ -22,6 +22,7 @@ from tests.probing.test_probing import SMALL
         ("products", "llava", [], ["10 steps"]),
         ("best_of_n", "qwen2_vl", ["sample.n=3"], ["Best-of-3"]),
         ("probe", "llava", SMALL, ["probing all layers"]),
+        ("patching", "smolvlm", [], ["nnsight | 12 sites", "hand-written hooks | 12 sites"]),
         ("scale", "llava", ["data.max_train=500"], ["500 samples", "123 images"]),
         (
             "large",
