@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageChops
+from PIL import Image, ImageChops, ImageFilter
 from torch import Tensor
 
 from lit_hallu.backbone import Backbone, Head, Sweep, next_token_measure
@@ -20,6 +20,7 @@ from lit_hallu.metrics.intervals import Measurement
 from lit_hallu.probing.analyses.base import cached
 
 _BLACK, _CHANGED = 16, 32  # grey levels, which leave room for the noise of JPEG
+_SPECK = 5  # pixels; black that is narrower than this belongs to the photo
 _COVERED = 0.25  # the share of a token's pixels from which it counts as the object's
 
 
@@ -53,7 +54,8 @@ def object_mask(pair: Pair) -> np.ndarray:
     left, top, right, bottom = Image.fromarray(changed).getbbox() or (0, 0, *original.size)
     mask = np.zeros_like(changed)
     mask[top:bottom, left:right] = np.asarray(counterfactual)[top:bottom, left:right].max(2) <= _BLACK
-    return mask
+    eroded = Image.fromarray(255 * mask.astype(np.uint8)).filter(ImageFilter.MinFilter(_SPECK))
+    return np.asarray(eroded.filter(ImageFilter.MaxFilter(_SPECK))) > 0
 
 
 def on_object(backbone: Backbone, pair: Pair) -> Tensor:

@@ -48,7 +48,7 @@ def patch_lens(backbone: Backbone, pairs: Sequence[Pair], head: Head | None = No
     def key(pair: Pair) -> object:
         return pair.original.key, pair.counterfactual.key, words[pair], head_key
 
-    entries, table = cached(backbone, "Patch lens", pairs, key, compute), []
+    entries, table = cached(backbone, "Logit lens", pairs, key, compute), []
     for pair, entry in zip(pairs, entries, strict=True):
         own, control = (auroc(each, entry["object"]) for each in entry["maps"])
         row = {"image_id": pair.image_id, "word": words[pair][0], "control_word": words[pair][1]}

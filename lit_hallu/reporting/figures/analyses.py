@@ -8,7 +8,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PatchCollection
-from matplotlib.colors import CenteredNorm, LogNorm
+from matplotlib.colors import CenteredNorm, LinearSegmentedColormap, LogNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
@@ -31,7 +31,8 @@ _PATHS = {
     ("last", "question"): ("last token to question", ORANGE, "-"),
     ("last", "image"): ("last token to image", GREEN, "-"),
 }
-_LEAST_PROBABILITY = 1e-4  # of the lens's colour scale
+_LEAST_PROBABILITY = 1e-4  # of the lens's colour scale, which starts clear so that the photo shows
+_HEAT = LinearSegmentedColormap.from_list("heat", [(BLUE, 0), (BLUE, 0.55), (RED, 0.75), ("#F0E442", 0.85)])
 
 
 def _curve(panel: Axes, rows: Table, x: str, label: str, color: str, line: str) -> None:
@@ -52,10 +53,17 @@ def _point(panel: Axes, x: float, estimate: Mapping[str, Any], color: str) -> No
         panel.plot(x, estimate["value"], "o", color=color, markersize=4, zorder=3)
 
 
+def _limit_shares(panel: Axes) -> None:
+    """A share of a gap that may be zero has a huge interval, which would flatten every curve."""
+    (low, high), shown = panel.get_ylim(), np.concatenate([line.get_ydata() for line in panel.lines])
+    panel.set_ylim(max(low, min(-50, np.nanmin(shown) - 10)), min(high, max(150, np.nanmax(shown) + 10)))
+
+
 def _recovery(panel: Axes, table: Table, ylabel: str) -> None:
     for tokens, style in _TOKENS.items():
         _curve(panel, where(table, tokens=tokens), "layer", *style)
     _finish(panel, xlabel="Patched layer", ylabel=ylabel)
+    _limit_shares(panel)
 
 
 def _head_map(figure: Figure, panel: Axes, values: Any, label: str) -> None:
@@ -89,8 +97,8 @@ def context(margins: Sequence[Mapping[str, float]], scores: Mapping[str, Estimat
         _point(left, place, scores[f"{kind}_margin"], RED)
     _finish(left, ylabel="Logit of Yes minus logit of No", xlim=(-0.4, 2.4), title="Each pair, and the mean")
     left.set_xticks(range(3), [f"{name}\n({scores[f'{kind}_yes']['value']:.0f}% yes)" for kind, name in kinds.items()])
-    _recovery(right, table, "The scene's effect carried over (%)")
-    right.set_title("The scene's states, in the unrelated photo's pass")
+    _recovery(right, table, "Scene's effect restored (%)")
+    right.set_title("Patching the scene into the unrelated photo")
     figure.legend(*right.get_legend_handles_labels(), loc="outside lower right", ncols=3)
     return figure
 
@@ -124,6 +132,7 @@ def knock_out(table: Table) -> Figure:
         for row in where(rows, layer="all"):
             _point(right, place, row, style[1])
     _finish(left, xlabel="Centre of the blocked layers", ylabel="Yes/No gap lost (%)")
+    _limit_shares(left)
     _finish(right, xlabel="All layers", xlim=(-1, len(_PATHS)), xticks=[])
     figure.legend(loc="outside right center", title="Blocked attention", alignment="left")
     return figure
@@ -157,20 +166,21 @@ class LensPhoto(NamedTuple):
 @matplotlib.rc_context(STYLE)
 def patch_lens(photos: Sequence[LensPhoto]) -> Figure:
     shapes = [photo.image.width / photo.image.height for photo in photos]
-    figure = Figure(figsize=(7, min(12.4 / sum(shapes), 5) + 0.55), layout="constrained")
+    figure = Figure(figsize=(7, min(11.6 / sum(shapes), 5) + 0.5), layout="compressed")
     grid = figure.subplots(2, len(photos), squeeze=False, width_ratios=shapes)
     for column, photo in zip(grid.T, photos, strict=True):
         (width, height), edges = photo.image.size, photo.boxes.numpy()
         areas = (edges[:, 2:] - edges[:, :2]).prod(1)
         order = [at for at in np.argsort(-areas) if np.isfinite(areas[at])]  # a tile's tokens over the overview's
         cells = [Rectangle(edges[at, :2], *(edges[at, 2:] - edges[at, :2])) for at in order]
-        for panel, word, values, remark in zip(column, photo.words, photo.maps, ("", " (control)"), strict=True):
+        for panel, word, values in zip(column, photo.words, photo.maps, strict=True):
             panel.imshow(photo.image.convert("L"), cmap="gray", vmin=0, vmax=255)
-            heat = PatchCollection(cells, cmap="inferno", norm=LogNorm(_LEAST_PROBABILITY, 1), alpha=0.6, linewidth=0)
+            heat = PatchCollection(cells, cmap=_HEAT, norm=LogNorm(_LEAST_PROBABILITY, 1), linewidth=0)
             heat.set_array(values.exp().clamp(min=_LEAST_PROBABILITY).numpy()[order])
             panel.add_collection(heat)
-            panel.contour(photo.mask, [0.5], colors="cyan", linewidths=0.8)
-            panel.set(xlim=(0, width), ylim=(height, 0), title=f"“{word}”{remark}")
-            panel.axis("off")
-    figure.colorbar(heat, ax=grid, label="Highest probability in any layer", shrink=0.8, pad=0.02)
+            panel.contour(photo.mask, [0.5], colors="#00FF9F", linewidths=0.9)
+            panel.set(xlim=(0, width), ylim=(height, 0), title=f"“{word}”", xticks=[], yticks=[], frame_on=False)
+    for panel, label in zip(grid[:, 0], ("The outlined object", "Control"), strict=True):
+        panel.set_ylabel(label)
+    figure.colorbar(heat, ax=grid, label="Highest probability in any layer", format="%g", shrink=0.8, pad=0.02)
     return figure
