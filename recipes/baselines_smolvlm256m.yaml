@@ -37,6 +37,8 @@ rows:
   LoRA: method=lora data.forget_samples=32 data.retain_ratio=4 unlearn.batch_size=4
   Less-is-More: method=less_is_more tune.max_samples=64 unlearn.batch_size=4
   Nullu: method=nullu data.forget_samples=32
+  Steering: method=steer data.forget_samples=32
+  Head ablation: method=ablate_heads data.forget_samples=32
   # Eight steps, where the papers take hundreds or thousands, so the rates are higher than theirs.
   HA-DPO: method=hadpo data.forget_samples=32 unlearn.batch_size=4 tuning.values=[5e-6,2e-5,5e-5]
   POVID: method=povid data.forget_samples=32 unlearn.batch_size=4 tuning.values=[5e-6,2e-5,5e-5]

@@ -1,5 +1,6 @@
 """The causal analyses, against plain hooks and against results that hold for any model."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -17,6 +18,7 @@ from lit_hallu.probing.analyses import Analyses, MarkedCaption
 from lit_hallu.probing.analyses.pairs import object_mask, on_object
 from lit_hallu.reporting.figures.plots import where
 from tests.backbone.plain_hooks import Plain
+from tests.conftest import REPOSITORY
 from tests.tiny_models import LAYERS
 
 
@@ -134,3 +136,15 @@ def test_the_patch_lens_draws_the_word_and_its_control(backbone, plain, pairs):
         expected = lens[..., backbone.chat.within_sentence(result.table[0][column])].amax((0, 2)).clamp(min=1e-4)
         drawn = torch.tensor(result.figure.axes[panel].collections[0].get_array().data)
         torch.testing.assert_close(drawn.sort().values, expected.sort().values, atol=1e-4, rtol=1e-2)
+
+
+def test_the_manuals_examples_run(tiny, coco, pictures, tmp_path):
+    page = (REPOSITORY / "docs/interventions.md").read_text(encoding="utf-8")
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    smaller = {r"layer=\d+": "layer=1", r"range\((8, 2|3)0\)": f"range({LAYERS})", '"coco"': repr(str(coco))}
+    for old, new in (smaller | {'"smolvlm256m"': f"{str(tiny('smolvlm'))!r}, 'cache', dtype='float32'"}).items():
+        code = re.sub(old, new, code)
+    pictures[0].open().save("dog.jpg")
+    exec(code, names := {"__name__": __name__})
+    assert names["recovered"][Site(LAYERS - 1, tokens="last")] == pytest.approx(1, abs=1e-2)
+    assert {"heads.png", "heads.csv", "knock_out.pdf", "tensorboard"} <= {p.name for p in tmp_path.glob("figures/*")}
