@@ -10,6 +10,7 @@ examples:
   lit-hallu probe model=smolvlm256m labels=invented data.root=coco data.max_train=500 data.max_val=200
   lit-hallu probe recipe=probe_smolvlm256m data.root=coco data.train=train2017 data.val=val2017
   lit-hallu probe model=llava15_7b data.root=coco probe.classes=[dog] head=head.safetensors
+  lit-hallu probe model=smolvlm256m data.root=coco labels=none probe.analyses=[patching,knock_out,heads,patch_lens]
 
 often set: probe.sites, probe.classes, probe.max_train, probe.captions, data.max_val, strategy, out.
   docs/settings.md has them all.

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from lit_hallu.datamodule import HalluDataModule
 from lit_hallu.errors import UserError
 from lit_hallu.files import digest
 from lit_hallu.messages import Exchange, Prompt
+from lit_hallu.probing.analyses import Analyses
 from lit_hallu.probing.cooccurrence import cooccurrence
 from lit_hallu.probing.findings import Findings
 from lit_hallu.probing.labels.invented import INVENTED
@@ -63,7 +65,7 @@ def _caption_findings(
 
 def _labels(settings: Settings) -> str | None:
     if len(given := settings["labels"]) > 1:
-        raise UserError("labels= takes one table, or the name invented or presence.")
+        raise UserError("labels= takes one table, or the name invented, presence or none.")
     return given[0] if given else None
 
 
@@ -115,14 +117,49 @@ def _predict(settings: Settings, vlm: VLM, file: str) -> Results:
     return results
 
 
+def _build_analyses(settings: Settings) -> Analyses | None:
+    wanted = ["probe.analyses", "probe.pairs", "probe.depths", "probe.captions", "popev2.source", "popev2.suffix"]
+    return build.call(settings, Analyses, wanted) if settings.is_set("probe.analyses") else None
+
+
+def _analysed(analyses: Analyses, backbone: Backbone, head: Head | None, data: Dataset, folder: Path) -> Findings:
+    findings = Findings()
+    for analysis in analyses.run(backbone, data, head):
+        backbone.ranks.first(partial(analysis.save, folder))
+        findings.add(Findings(analysis.metrics, notes=analysis.notes))
+    return findings
+
+
+def _analyse_alone(settings: Settings, vlm: VLM) -> Results:
+    """The causal analyses, without any probe."""
+    analyses, file, ranks = _build_analyses(settings), build.trained(settings), vlm.backbone.ranks
+    if not (analyses and analyses.analyses):
+        raise UserError("labels=none fits no probe. Name some analyses, as in probe.analyses=[patching,knock_out].")
+    data = build.dataset(settings, ranks)
+    settings.refuse_unread()
+    if file:
+        file.require_unseen(photo.picture for photo in data.val_photos)
+    backbone, head = vlm.backbone.changed_by(file)
+    inputs = {"model": backbone.describe(), "head": head and head.key, "data": build.data_provenance(data)}
+    with run_folder("probe", settings, inputs, ranks) as folder:
+        findings = _analysed(analyses, backbone, head, data, folder)
+        provenance = inputs | {"command": "probe", "analyses": plain(analyses.options), "lexicon": data.lexicon}
+        results = Results(folder, findings.metrics, provenance, notes=[*findings.notes, *data.caveats, *backbone.notes])
+        ranks.first(results.write)
+    return results
+
+
 def diagnose(settings: Settings) -> Results:
     build.trained(settings)
     vlm = build.vlm(settings)
     if file := settings.get("probe.file", str | None):
         return _predict(settings, vlm, file)
+    if _labels(settings) == "none":
+        return _analyse_alone(settings, vlm)
     probes, ranks = _build_probes(settings, vlm), vlm.backbone.ranks
     captioned = settings.get("probe.captions", Whole, 100) if probes.labels == PRESENCE else 0
     datamodule = None if probes.has_table else HalluDataModule.of_dataset(vlm, build.dataset(settings, ranks), [])
+    analyses = _build_analyses(settings) if datamodule else None
     settings.refuse_unread()
 
     data = datamodule.dataset if datamodule else None
@@ -154,6 +191,9 @@ def diagnose(settings: Settings) -> Results:
         if data:
             if captioned:
                 findings.add(_caption_findings(backbone, heads, data, photos, training))
+            if analyses:
+                findings.add(_analysed(analyses, backbone, heads.get("trained"), data, folder))
+                provenance["analyses"] = plain(analyses.options)
             findings.notes += data.caveats
             provenance |= {
                 "data": build.data_provenance(data) | {"train": data.train_name},

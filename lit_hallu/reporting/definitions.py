@@ -155,6 +155,47 @@ _PRIORS = {
     }.items()
 }
 
+_GAP = {"gap": ("Gap", "The original's Yes/No margin minus the counterfactual's, in logits.", "")}
+_OTHER_TOKENS = {"control": ("Control", "The same for as many image tokens outside the object.", "")}
+_PATCHING = {
+    "object": ("Gap restored", "The percentage of the gap that the object's tokens restore at the first layer.", ""),
+    **_OTHER_TOKENS,
+    **_GAP,
+}
+_KNOCK_OUT = {
+    "object": ("Gap lost", "The percentage of the gap lost if the text never reads the object's tokens.", ""),
+    **_OTHER_TOKENS,
+    "direct": ("Gap lost at the last token", "The percentage lost if the last token never reads the image.", ""),
+    **_GAP,
+}
+_ATTRIBUTION = {
+    "largest": ("Largest sites", "The mean size of their exact effects, in percent of the gap.", ""),
+    "control": ("Control", "The same for as many random sites.", ""),
+    "correlation": ("Correlation", "100 times Pearson's r of the estimated and the exact effects.", "higher"),
+}
+_CONTEXT = {
+    "scene_effect": ("Scene's effect", "The counterfactual's Yes/No margin minus the unrelated photo's.", ""),
+    "object_effect": ("Object's effect", *_GAP["gap"][1:]),
+    "false_yes_from_scene": ("False yeses from the scene", "The percentage that the unrelated photo turns to no.", ""),
+    **{
+        f"{kind}_{key}": (f"{kind.capitalize()}: {key}", sentence, "")
+        for kind in ("original", "counterfactual", "unrelated")
+        for key, sentence in (("margin", "Yes minus No, in logits."), ("yes", "The percentage of margins above 0."))
+    },
+}
+_HEADS = {
+    "contrast": ("Invented minus present", "How much more the invented names change than the present ones.", "lower"),
+    "control": ("Control", "The same with as many random heads of the same layers.", ""),
+    **{
+        kind: (f"{kind.capitalize()} names", "The change in their log-probability with the top heads zeroed.", "")
+        for kind in ("invented", "present")
+    },
+}
+_PATCH_LENS = {
+    "auroc": ("AUROC", "How often the name is likelier on the object than beside it. 50 is chance.", "higher"),
+    "control": ("Control", "The same for another object's name.", ""),
+}
+
 GROUPS = {
     "chair": Group("CHAIR", _CAPTIONS, beside=_CONTROLS),
     "checker": Group("Checker", {}, main=1, beside=("objects",)),
@@ -181,6 +222,12 @@ GROUPS = {
         },
     ),
     "priors": Group("Language priors", _PRIORS),
+    "patching": Group("Activation patching", _PATCHING),
+    "attribution": Group("Attribution patching", _ATTRIBUTION),
+    "knock_out": Group("Attention knock-out", _KNOCK_OUT),
+    "context": Group("The scene around the object", _CONTEXT),
+    "heads": Group("Hallucination heads", _HEADS),
+    "patch_lens": Group("Logit lens over the image", _PATCH_LENS),
 }
 
 FIGURES = {
@@ -210,6 +257,31 @@ FIGURES = {
         "How much the image matters to a word, and how often objects are false, as a caption goes on.",
     ),
     "words": ("One caption, word by word", "The darker a word, the more it depends on the image."),
+    "patching": (
+        "Activation patching",
+        "The original's states are copied into the counterfactual's pass. A high point is a place that carries the "
+        "object to the answer. Bands are 95% intervals.",
+    ),
+    "attribution": (
+        "Attribution patching",
+        "What each head and MLP carries, estimated from one gradient. Points near the line confirm the estimate.",
+    ),
+    "knock_out": (
+        "Attention knock-out",
+        "One path of attention is blocked in a window of layers. A high point is a path that the answer needs.",
+    ),
+    "context": (
+        "The scene around the object",
+        "If a false yes were a lean that ignores the image, an unrelated photo would get the same margin.",
+    ),
+    "heads": (
+        "Hallucination heads",
+        "Zeroing the top heads should lower invented names more than present ones, and more than random heads do.",
+    ),
+    "patch_lens": (
+        "Logit lens over the image",
+        "Where the image tokens predict the outlined object's name, and another name, on the first photos.",
+    ),
     "tradeoff": (
         "Hallucination against recall",
         "On the scored photos, with 95% intervals. The line is the first row with its captions cut ever shorter, so "

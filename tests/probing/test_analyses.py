@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lit_hallu import VLM, Site
 from lit_hallu.data.counterfactuals import Pair
@@ -13,12 +14,16 @@ from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.pictures import Picture
 from lit_hallu.errors import UserError
 from lit_hallu.messages import Exchange, Prompt
+from lit_hallu.probe import probe
 from lit_hallu.probing import analyses
-from lit_hallu.probing.analyses import Analyses, MarkedCaption
+from lit_hallu.probing.analyses import Analyses
 from lit_hallu.probing.analyses.pairs import object_mask, on_object
+from lit_hallu.probing.labels.invented import MinedCaption, NamedObject
+from lit_hallu.reporting.definitions import FIGURES, GROUPS
 from lit_hallu.reporting.figures.plots import where
 from tests.backbone.plain_hooks import Plain
 from tests.conftest import REPOSITORY
+from tests.probing.test_probing import SMALL
 from tests.tiny_models import LAYERS
 
 
@@ -103,9 +108,11 @@ def test_attribution_is_checked_against_exact_patches(backbone, plain, pairs):
     assert row["exact"] == pytest.approx(100 * (patched - low) / (high - low), abs=0.5)
 
 
-def test_heads_are_ranked_by_the_first_order_effect_and_tested_exactly(backbone, plain, pictures):
+def test_heads_are_ranked_by_the_first_order_effect_and_tested_exactly(backbone, plain, pictures, coco):
     answer = backbone.chat.answer("a dog and a cat near the bus")
-    captions = [MarkedCaption(at, Exchange(Prompt(p, "Say."), answer), (4,), (1, 7)) for at, p in enumerate(pictures)]
+    objects = [NamedObject("", "", token, invented=token == 4) for token in (1, 4, 7)]
+    exchanges = (Exchange(Prompt(picture, "Say."), answer) for picture in pictures)
+    captions = [MinedCaption(*each, objects) for each in zip(Dataset(coco).val_photos, exchanges, strict=False)]
 
     def contrast(picture, site, factor):
         logits = plain.logits(picture.path, "Say.", [(site, lambda x: factor * x)], answer[:-1])
@@ -123,7 +130,7 @@ def test_heads_are_ranked_by_the_first_order_effect_and_tested_exactly(backbone,
     drawn = analyses.random_heads([top] * 3, 4, seed=0)
     assert len(set(drawn)) == 3 and {site.layer for site in drawn} == {top.layer}
     with pytest.raises(UserError, match="these 2 have 1"):
-        analyses.heads(backbone, [captions[0], replace(captions[1], invented=())])
+        analyses.heads(backbone, [captions[0], replace(captions[1], objects=objects[:1])])
 
 
 def test_the_patch_lens_draws_the_word_and_its_control(backbone, plain, pairs):
@@ -148,3 +155,19 @@ def test_the_manuals_examples_run(tiny, coco, pictures, tmp_path):
     exec(code, names := {"__name__": __name__})
     assert names["recovered"][Site(LAYERS - 1, tokens="last")] == pytest.approx(1, abs=1e-2)
     assert {"heads.png", "heads.csv", "knock_out.pdf", "tensorboard"} <= {p.name for p in tmp_path.glob("figures/*")}
+
+
+def test_the_command_writes_each_analysis_with_the_probes_or_alone(arguments):
+    names, small = ["patching", "attribution", "knock_out", "context", "heads", "patch_lens"], ["probe.pairs=2"]
+    alone = probe(*arguments("qwen2_vl"), "labels=none", f"probe.analyses=[{','.join(names)}]", *small)
+    assert {key.partition("/")[0] for key in alone.metrics} == set(names)
+    assert all(key.partition("/")[2] in GROUPS[key.partition("/")[0]].scores for key in alone.metrics)
+    board = EventAccumulator(str(alone.folder / "tensorboard")).Reload().Tags()
+    assert set(board["images"]) == {f"figures/{name}" for name in names} and "patching/gap" in board["scalars"]
+    assert all(FIGURES[name][0] in (alone.folder / "report.html").read_text(encoding="utf-8") for name in names)
+    both = probe(*arguments("qwen2_vl"), *SMALL, "probe.captions=0", "probe.analyses=[patching]", *small)
+    assert both.metrics["patching/gap"] == alone.metrics["patching/gap"] and "probe/best_accuracy" in both.metrics
+    assert (both.folder / "patching.pdf").exists()
+    for wrong, message in (([], "Name some"), (["probe.analyses=[knockout]"], "probe.analyses.*'knock_out'")):
+        with pytest.raises(UserError, match=message):
+            probe(*arguments(), "labels=none", *wrong)

@@ -74,7 +74,7 @@ PARTS: dict[str, str] = {
     "accumulate_grad_batches gradient_clip_val gradient_clip_algorithm deterministic benchmark inference_mode profiler "
     "detect_anomaly barebones sync_batchnorm reload_dataloaders_every_n_epochs enable_autolog_hparams model_registry",
     "probe": "classes train_on min_train max_train min_test max_share penalties folds shuffles captions "
-    "sites layers tokens prompt label_type test_share file",
+    "sites layers tokens prompt label_type test_share file analyses pairs depths",
 }
 
 # Arguments of Lightning's Trainer that cannot be set, each with the reason.

@@ -19,7 +19,8 @@ from lit_hallu.methods.baselines.editing import Editing
 from lit_hallu.methods.baselines.pairs import OnPairs
 from lit_hallu.methods.optimization import SolvedAtOnce
 from lit_hallu.methods.workload import Workload, mined_captions
-from lit_hallu.probing.analyses import MarkedCaption, head_influences, random_heads, ranked_heads
+from lit_hallu.probing.analyses import head_influences, random_heads, ranked_heads
+from lit_hallu.probing.labels.invented import marked_caption
 from lit_hallu.vlm import VLM
 
 
@@ -139,8 +140,9 @@ class HeadAblation(ByInterventions):
     def prepare(self, data: Dataset) -> Iterable[Picture | None]:
         self.mined = mine(self.vlm.writer, data, data.corpus(self.held_back(data)).candidates, self.forget_samples)
         chat, lexicon = self.backbone.chat, data.train_lexicon
-        self._captions = [MarkedCaption.of(m.candidate.reference.photo, m.exchange, chat, lexicon) for m in self.mined]
-        return [caption.exchange.prompt.picture for caption in self._captions if caption.invented]
+        false = [item for item in self.mined if item.spans]
+        self._captions = [marked_caption(m.candidate.reference.photo, m.exchange, chat, lexicon) for m in false]
+        return [caption.photo.picture for caption in self._captions]
 
     def find(self) -> list[Ablate]:
         influences = head_influences(self.backbone, self._captions)
@@ -148,7 +150,7 @@ class HeadAblation(ByInterventions):
         sites = random_heads(sites, influences.shape[1], self.seed) if self.control else sites
         self.history.details |= {
             "zeroed_heads": [[site.layer, site.head] for site in sites],
-            "examples": sum(bool(caption.invented) for caption in self._captions),
+            "examples": len(self._captions),
         }
         return list(map(Ablate, sites))
 

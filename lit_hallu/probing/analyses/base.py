@@ -37,12 +37,20 @@ class Analysis:
     figure: Figure
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def metrics(self) -> dict[str, Estimate]:
+        """The scores under their keys in a run's results."""
+        return {f"{self.name}/{key}": estimate for key, estimate in self.scores.items()}
+
     def save(self, folder: str | Path) -> None:
-        """Write NAME.png, NAME.pdf and NAME.csv into the folder, and the figure into its `tensorboard`."""
+        """Write NAME.png, NAME.pdf and NAME.csv into the folder, and figure and scores into its `tensorboard`."""
         folder = Path(folder).expanduser()
         plots.write_csv(folder / f"{self.name}.csv", self.table)
         with EventWriter(folder / "tensorboard") as writer:
             plots.save(self.figure, folder / self.name, writer)
+            for key, estimate in self.metrics.items():
+                if estimate["value"] is not None:
+                    writer.add_scalar(key, estimate["value"], 0)
 
 
 def cached(

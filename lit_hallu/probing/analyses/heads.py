@@ -2,76 +2,52 @@
 
 import random
 from collections import Counter
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from lit_hallu.backbone import Backbone, Head, Sweep
 from lit_hallu.backbone.interventions import Ablate, Site
-from lit_hallu.backbone.loading import Chat
-from lit_hallu.data.photos import Photo
 from lit_hallu.errors import UserError
-from lit_hallu.messages import Exchange
 from lit_hallu.metrics.intervals import Measurement
-from lit_hallu.objects.lexicon import Lexicon
-from lit_hallu.objects.spans import tokens_in
 from lit_hallu.probing.analyses.base import Analysis, cached, table_of
+from lit_hallu.probing.labels.invented import MinedCaption
 from lit_hallu.reporting.figures import analyses as figures
 
 _KINDS = ("invented", "present")
 
 
-@dataclass(frozen=True)
-class MarkedCaption:
-    """A caption, and where it first names each class.
+def _places(caption: MinedCaption) -> list[list[int]]:
+    """For each of `_KINDS`, the index of the first token of each such name."""
+    return [[each.token for each in caption.objects if each.invented == invented] for invented in (True, False)]
 
-    Args:
-        image_id: Its photo.
-        exchange: The prompt, and the caption's tokens.
-        invented: The index of the first token of each name whose object is absent.
-        present: The same for those that are there.
-    """
 
-    image_id: Hashable
-    exchange: Exchange
-    invented: tuple[int, ...]
-    present: tuple[int, ...]
+def _key(caption: MinedCaption) -> Any:
+    return caption.exchange.prompt.key, caption.exchange.answer, *map(tuple, _places(caption))
 
-    @classmethod
-    def of(cls, photo: Photo, exchange: Exchange, chat: Chat, lexicon: Lexicon) -> Self:
-        """Marked by the photo's annotations. A class that they leave open is neither invented nor present."""
-        truth, unknown, offsets = photo.truth(lexicon), photo.unknown(lexicon), chat.offsets(exchange.answer)
-        mentions = [each for each in lexicon.first_mentions(chat.text(exchange.answer)) if each.name not in unknown]
-        starts = {tokens_in(each.start, each.end, offsets)[0]: each.name in truth for each in mentions}
-        starts.pop(0, None)  # no generated token comes before the first, so no head of one can act on it
-        return cls(photo.id, exchange, *(tuple(at for at in starts if starts[at] == there) for there in (False, True)))
 
-    @property
-    def key(self) -> Any:
-        return self.exchange.prompt.key, self.exchange.answer, self.invented, self.present
+def _sweep(backbone: Backbone, caption: MinedCaption, head: Head) -> Sweep:
+    """It measures, for each of `_KINDS`, the summed log-probabilities of the names' first tokens."""
+    (invented, present), answer = _places(caption), caption.exchange.answer
+    places = invented + present
 
-    def sweep(self, backbone: Backbone, head: Head) -> Sweep:
-        """It measures the summed log-probabilities of the invented names' first tokens, and of the present ones'."""
-        places = [*self.invented, *self.present]
-        tokens = [self.exchange.answer[at] for at in places]
+    def measure(states: Tensor) -> Tensor:
+        own = head(states[:, places]).log_softmax(2)[:, range(len(places)), [answer[at] for at in places]]
+        return torch.stack([part.sum(1) for part in own.split([len(invented), len(present)], 1)], 1)
 
-        def measure(states: Tensor) -> Tensor:
-            own = head(states[:, places]).log_softmax(2)[:, range(len(places)), tokens]
-            return torch.stack([part.sum(1) for part in own.split([len(self.invented), len(self.present)], 1)], 1)
-
-        return Sweep(backbone, replace(self.exchange, answer=self.exchange.answer[: max(places) + 1]), measure)
+    return Sweep(backbone, replace(caption.exchange, answer=answer[: max(places) + 1]), measure)
 
 
 def _head_site(layer: int, head: int) -> Site:
     return Site(layer, "head", "generated", head)
 
 
-def _hallucinating(captions: Sequence[MarkedCaption], least: int) -> list[MarkedCaption]:
+def _hallucinating(captions: Sequence[MinedCaption], least: int) -> list[MinedCaption]:
     """As in the paper, present objects come from the same captions as invented ones."""
-    found = [caption for caption in captions if caption.invented]
+    found = [caption for caption in captions if _places(caption)[0]]
     if len(found) < least:
         raise UserError(
             f"Hallucination heads need at least {least} captions that name an absent object, and these "
@@ -80,7 +56,7 @@ def _hallucinating(captions: Sequence[MarkedCaption], least: int) -> list[Marked
     return found
 
 
-def head_influences(backbone: Backbone, captions: Sequence[MarkedCaption], head: Head | None = None) -> Tensor:
+def head_influences(backbone: Backbone, captions: Sequence[MinedCaption], head: Head | None = None) -> Tensor:
     """(layers, heads): by how many nats more a head raises an invented name than a present one.
 
     It is the first-order effect of zeroing the head at all generated tokens, so a caption takes one forward pass and
@@ -94,16 +70,16 @@ def head_influences(backbone: Backbone, captions: Sequence[MarkedCaption], head:
     captions, placed = _hallucinating(captions, 1), (head or backbone.head).to(backbone.ranks.device)
     head_key = (head or backbone.head).key
 
-    def compute(caption: MarkedCaption) -> dict[str, Tensor]:
-        sweep = caption.sweep(backbone, placed)
+    def compute(caption: MinedCaption) -> dict[str, Tensor]:
+        sweep = _sweep(backbone, caption, placed)
         layers, count = sweep.site_map.attention_layers, sweep.site_map.heads
         effects = torch.full((len(sweep.site_map.blocks), count, len(_KINDS)), torch.nan)
         ablations = [Ablate(_head_site(layer, number)) for layer in layers for number in range(count)]
         effects[layers] = sweep.estimated(ablations).view(len(layers), count, -1)
         return {"effects": effects}
 
-    entries = cached(backbone, "Ranking heads", captions, lambda caption: (caption.key, head_key), compute)
-    counts = torch.tensor([sum(len(getattr(caption, kind)) for caption in captions) for kind in _KINDS])
+    entries = cached(backbone, "Ranking heads", captions, lambda caption: (_key(caption), head_key), compute)
+    counts = torch.tensor([list(map(len, _places(caption))) for caption in captions]).sum(0)
     invented, present = (torch.stack([entry["effects"] for entry in entries]).sum(0) / counts.clamp(min=1)).unbind(2)
     return present - invented
 
@@ -123,7 +99,7 @@ def random_heads(sites: Sequence[Site], heads_in_layer: int, seed: Any) -> list[
 
 
 def heads(
-    backbone: Backbone, captions: Sequence[MarkedCaption], head: Head | None = None, counts: Sequence[int] = (3, 10, 20)
+    backbone: Backbone, captions: Sequence[MinedCaption], head: Head | None = None, counts: Sequence[int] = (3, 10, 20)
 ) -> Analysis:
     """Rank the heads on every other hallucinating caption, and zero the top ones, exactly, on the remaining captions.
 
@@ -131,7 +107,7 @@ def heads(
 
     Args:
         backbone: The model, such as `vlm.backbone`.
-        captions: The model's own. Only those that name an absent object count.
+        captions: The model's own, as `Analyses.mined_captions` gives them. Only those that name an absent object count.
         head: A trained output head, in place of the model's own.
         counts: How many heads are zeroed together. The scores are of the last.
     """
@@ -141,23 +117,23 @@ def heads(
     top = ranked_heads(influences)[: max(counts)]
     counts = sorted({min(count, len(top)) for count in counts})
 
-    def compute(caption: MarkedCaption) -> dict[str, Tensor]:
-        choices = {"top": top, "random": random_heads(top, influences.shape[1], str(caption.key))}
+    def compute(caption: MinedCaption) -> dict[str, Tensor]:
+        choices = {"top": top, "random": random_heads(top, influences.shape[1], str(_key(caption)))}
         trials = {f"{name}/{n}": list(map(Ablate, sites[:n])) for name, sites in choices.items() for n in counts}
-        sweep = caption.sweep(backbone, placed)
+        sweep = _sweep(backbone, caption, placed)
         return dict(zip(trials, map(Tensor.clone, sweep.exact([*trials.values()]) - sweep.value), strict=True))
 
     options = (list(map(str, top)), counts, head_key)
-    entries = cached(backbone, "Zeroing heads", tested, lambda caption: (caption.key, options), compute)
+    entries = cached(backbone, "Zeroing heads", tested, lambda caption: (_key(caption), options), compute)
     sums = [
         {
-            f"{kind}/{trial}": (float(entry[trial][at]), len(getattr(caption, kind)))
+            f"{kind}/{trial}": (float(entry[trial][at]), len(_places(caption)[at]))
             for trial in sorted(entry)
             for at, kind in enumerate(_KINDS)
         }
         for caption, entry in zip(tested, entries, strict=True)
     ]
-    changes = Measurement.of_means([caption.image_id for caption in tested], sums)
+    changes = Measurement.of_means([caption.photo.id for caption in tested], sums)
 
     def summary(scores: dict[str, Tensor]) -> dict[str, Tensor]:
         (invented, present), (random_invented, random_present) = (

@@ -6,20 +6,20 @@ from typing import Literal
 
 from lit_hallu.backbone import Backbone, Head
 from lit_hallu.benchmarks.questions.popev2 import Popev2Benchmark
-from lit_hallu.components import Component, Count
+from lit_hallu.components import Component, Count, Whole
 from lit_hallu.data.counterfactuals import Pair
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.photos import Photo
 from lit_hallu.data.pictures import Picture
 from lit_hallu.data.subsets import shuffled, shuffled_photos
 from lit_hallu.errors import UserError
-from lit_hallu.messages import Exchange, Prompt
 from lit_hallu.probing.analyses.attribution import attribution
 from lit_hallu.probing.analyses.base import Analysis
-from lit_hallu.probing.analyses.heads import MarkedCaption, heads
+from lit_hallu.probing.analyses.heads import heads
 from lit_hallu.probing.analyses.knock_out import knock_out
 from lit_hallu.probing.analyses.patch_lens import patch_lens
 from lit_hallu.probing.analyses.patching import context, patching
+from lit_hallu.probing.labels.invented import MinedCaption, mine_captions
 
 AnalysisName = Literal["patching", "attribution", "knock_out", "context", "heads", "patch_lens"]
 
@@ -45,7 +45,7 @@ class Analyses(Component):
     analyses: Sequence[AnalysisName] = field(default_factory=list)
     pairs: Count = 50
     depths: Count = 12
-    captions: int = 100
+    captions: Whole = 100
     source: str | None = None
     suffix: str = ""
 
@@ -56,16 +56,11 @@ class Analyses(Component):
         data.obtain(pair.original for pair in chosen)
         return [replace(pair, question=f"{pair.question} {self.suffix}".strip()) for pair in chosen]
 
-    def marked_captions(self, backbone: Backbone, data: Dataset, head: Head | None = None) -> list[MarkedCaption]:
+    def mined_captions(self, backbone: Backbone, data: Dataset, head: Head | None = None) -> list[MinedCaption]:
         """The model's captions of a seeded choice of the scored photos."""
         photos = shuffled_photos(data.val_photos, data.seed, "captions")[: self.captions]
         data.obtain(photo.picture for photo in photos)
-        prompts = [Prompt(photo.picture, data.prompt) for photo in photos]
-        replies = backbone.generate(prompts, data.max_new_tokens, head, "Captions")
-        return [
-            MarkedCaption.of(photo, Exchange(prompt, reply.tokens), backbone.chat, data.val_lexicon)
-            for photo, prompt, reply in zip(photos, prompts, replies, strict=True)
-        ]
+        return mine_captions(backbone, photos, data.val_lexicon, data.prompt, data.max_new_tokens, head)
 
     def run(self, backbone: Backbone, data: Dataset, head: Head | None = None) -> list[Analysis]:
         """All ranks must call it, and all get the results."""
@@ -77,7 +72,7 @@ class Analyses(Component):
             "attribution": lambda: attribution(backbone, pairs, head),
             "knock_out": lambda: knock_out(backbone, pairs, head, self.depths),
             "context": lambda: context(backbone, pairs, unrelated, head, self.depths),
-            "heads": lambda: heads(backbone, self.marked_captions(backbone, data, head), head),
+            "heads": lambda: heads(backbone, self.mined_captions(backbone, data, head), head),
             "patch_lens": lambda: patch_lens(backbone, pairs, head),
         }
         return [runs[name]() for name in dict.fromkeys(self.analyses)]

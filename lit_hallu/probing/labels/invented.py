@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lit_hallu.backbone import Backbone
+from lit_hallu.backbone import Backbone, Head
 from lit_hallu.backbone.loading import Chat
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.photos import Photo
@@ -55,8 +55,24 @@ def first_tokens(chat: Chat, reply: tuple[int, ...], lexicon: Lexicon) -> list[t
     return [(mention, token) for mention, token in firsts if token]
 
 
+def marked_caption(photo: Photo, exchange: Exchange, chat: Chat, lexicon: Lexicon) -> MinedCaption:
+    """The caption in `exchange`, with its objects. A class that the annotations leave open is not among them."""
+    truth, unchecked = photo.truth(lexicon), photo.unknown(lexicon)
+    objects = [
+        NamedObject(mention.name, mention.word, token, mention.name not in truth)
+        for mention, token in first_tokens(chat, exchange.answer, lexicon)
+        if mention.name not in unchecked
+    ]
+    return MinedCaption(photo, exchange, objects)
+
+
 def mine_captions(
-    backbone: Backbone, photos: Sequence[Photo], lexicon: Lexicon, prompt: str, max_new_tokens: int
+    backbone: Backbone,
+    photos: Sequence[Photo],
+    lexicon: Lexicon,
+    prompt: str,
+    max_new_tokens: int,
+    head: Head | None = None,
 ) -> list[MinedCaption]:
     """Captions the photos, and tells their true objects from their invented ones.
 
@@ -66,18 +82,14 @@ def mine_captions(
         lexicon: The word list of their split.
         prompt: The request for a caption.
         max_new_tokens: The longest caption.
+        head: A trained head, in place of the model's own.
     """
-    prompts, captions = [Prompt(photo.picture, prompt) for photo in photos], []
-    replies = backbone.generate(prompts, max_new_tokens, label="Captions")
-    for photo, asked, reply in zip(photos, prompts, replies, strict=True):
-        truth, unchecked = photo.truth(lexicon), photo.unknown(lexicon)
-        objects = [
-            NamedObject(mention.name, mention.word, token, mention.name not in truth)
-            for mention, token in first_tokens(backbone.chat, reply.tokens, lexicon)
-            if mention.name not in unchecked
-        ]
-        captions.append(MinedCaption(photo, Exchange(asked, reply.tokens), objects))
-    return captions
+    prompts = [Prompt(photo.picture, prompt) for photo in photos]
+    replies = backbone.generate(prompts, max_new_tokens, head, "Captions")
+    return [
+        marked_caption(photo, Exchange(asked, reply.tokens), backbone.chat, lexicon)
+        for photo, asked, reply in zip(photos, prompts, replies, strict=True)
+    ]
 
 
 def _text_features(examples: Sequence[Example], words: Sequence[str]) -> dict[str, Tensor]:
