@@ -24,6 +24,14 @@ class Pair:
 
     A decoy has the counterfactual's black boxes, laid where the target is not. It exposes a model or a probe that
     only detects black boxes.
+
+    Args:
+        image_id: Names the photo. Intervals resample by it.
+        target: The class of the object, such as "dog".
+        question: What is asked about all its pictures.
+        original: The photo with the object.
+        counterfactual: The same with the object blacked out.
+        decoy: The same with black boxes elsewhere, if there is room for them.
     """
 
     image_id: PhotoId
