@@ -125,8 +125,9 @@ class LinearProbe:
             raise UserError(f"The probe was trained on another model: {self.model['name']}.")
         if backbone.variant != self.model["edit"]:
             raise UserError("The probe was trained on this model with another edit. Give the same head= as then.")
-        if image_settings(backbone.chat.processor) != self.model["image_settings"]:
-            raise UserError(f"The probe was trained with other image settings: {self.model['image_settings']}.")
+        now = image_settings(backbone.chat.processor)
+        if changed := {name: was for name, was in self.model["image_settings"].items() if now.get(name, was) != was}:
+            raise UserError(f"The probe was trained with other settings of model.processor: {changed}.")
         prompt = prompt or self.prompt or ""
         images = images if isinstance(images, list | tuple) else [images]
         texts = [prompt] * len(images) if isinstance(prompt, str) else prompt

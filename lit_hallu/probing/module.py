@@ -112,7 +112,7 @@ class LayerwiseProbes(FrozenModule):
         tokens: Sequence[Literal["all", "image", "text", "last", "generated"]] = (),
     ) -> None:
         # These are set first, in the plain form in which they become hyperparameters.
-        self.labels = labels = labels.to_dict("records") if hasattr(labels, "to_dict") else labels
+        self.labels = labels = labels.to_dict("records") if hasattr(labels, "iloc") else labels
         self.sites, self.layers = [asdict(each) if isinstance(each, Site) else each for each in sites], list(layers)
         if not isinstance(self.labels, str | Path) and not (
             isinstance(self.labels, Sequence) and all(isinstance(row, Mapping) for row in self.labels)
@@ -166,7 +166,7 @@ class LayerwiseProbes(FrozenModule):
         return self._source[1]
 
     def probed(self, data: Dataset | None = None) -> tuple[Backbone, dict[str, Head]]:
-        """The model whose states are read, and its heads by name."""
+        """The model whose states are read, and its language-model heads by name."""
         file = open_trained(self.head, self.vlm.cache) if self.head else None
         if file and data:
             file.require_unseen(photo.picture for photo in data.val_photos)
@@ -311,11 +311,11 @@ class LayerwiseProbes(FrozenModule):
         return torch.cat(by_run)
 
     def test_step(self, batch: str, index: int) -> None:
-        selection, (backbone, heads), tasks = self._require_fitted(), self.probed(self._data), self._test_tasks
+        selection, (backbone, lm_heads), tasks = self._require_fitted(), self.probed(self._data), self._test_tasks
         with self.full_precision():
             states = States(backbone, [example for task in tasks for example in task.examples], selection.sites)
             outputs = torch.cat([self._outputs(states, task) for task in tasks], 2)
-            tested = Tested(backbone, heads, selection, self._learnt["baselines"], tasks, outputs)
+            tested = Tested(backbone, lm_heads, selection, self._learnt["baselines"], tasks, outputs)
             self.findings = self.source(self._data).findings(tested)
         self.log_scores(
             {key: math.nan if each["value"] is None else each["value"] for key, each in self.findings.metrics.items()}

@@ -198,6 +198,15 @@ def test_no_photo_copy_or_group_lies_on_both_sides_or_in_two_folds(photos, tmp_p
         )
 
 
+def test_decimal_commas_are_read_and_a_near_copy_across_the_split_is_named(photos, tmp_path):
+    Image.open(photos / "0.png").resize((48, 48)).save("again.png")
+    rows = table(lambda n: f"{n / 8}".replace(".", ","), 12, split=lambda n: "train" if n < 10 else "test")
+    rows.append({"image": str(tmp_path / "again.png"), "label": "7", "split": "test"})
+    source = LabelTable(rows, photos, "Hm?", tmp_path / "cache")
+    assert sorted(each.label for each in source.test(None, [])[0].examples) == [1.25, 1.375, 7]
+    assert "look like test photos" in source.notes[-1] and "0.png" in source.notes[-1]
+
+
 @pytest.mark.parametrize(
     ("rows", "options", "message"),
     [
@@ -208,6 +217,7 @@ def test_no_photo_copy_or_group_lies_on_both_sides_or_in_two_folds(photos, tmp_p
         (table(lambda n: n % 2, 12, group=lambda n: n % 2), {}, "A group counts as one photo"),
         (table(lambda n: n % 2 if n != 4 else None, 12), {}, r"no label in its row\(s\) 5"),
         (table(lambda n: n / 7 if n else "n/a", 12), {}, "these are none: n/a"),
+        (table(lambda n: f"{200 * n:,}", 12), {"label_type": "numbers"}, "these are none: 1,000"),
         (table(lambda n: 2.5, 12), {"label_type": "numbers"}, "1 different label"),
         ([{"image": "0.png", "class": 1}], {}, "no column `label`. It has image, class"),
         (table(lambda n: n % 2, 12, split=lambda n: "trian"), {}, "not 'trian'"),

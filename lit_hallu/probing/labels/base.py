@@ -26,7 +26,7 @@ class Tested:
 
     Args:
         backbone: The model that was read.
-        heads: Its `untouched` head, and perhaps a `trained` one.
+        lm_heads: Its `untouched` head, and perhaps a `trained` one.
         selection: The sites, and which are best.
         baselines: What `Labels.fit_baselines` gave.
         tasks: The test examples.
@@ -34,7 +34,7 @@ class Tested:
     """
 
     backbone: Backbone
-    heads: Mapping[str, Head]
+    lm_heads: Mapping[str, Head]
     selection: Selection
     baselines: dict[str, Any]
     tasks: Sequence[Task]
@@ -127,11 +127,11 @@ def _best_site_note(best: Sequence[str], selection: Selection) -> str:
 
 
 def require_enough(target: Target, examples: Sequence[Example], least: int, side: str, advice: str) -> None:
-    """Refuses examples that have fewer than `least` photos of a class, or for numbers fewer than two values."""
-    photos = defaultdict(set)
+    """Refuses examples that have fewer than `least` photos of a class, or for numbers only one photo or value."""
+    photos: dict[Any, set[Any]] = defaultdict(set)
     for example in examples:
         photos[example.label].add(example.image_id)
-    if not target.classes and len(photos) < 2:
-        raise UserError(f"The {side} photos have {len(photos)} different label(s), and need two at least. {advice}")
+    if not target.classes and min(len(photos), count := len(set().union(*photos.values()))) < 2:
+        raise UserError(f"Too few {side} photos: {count} with {len(photos)} different label(s), and not two. {advice}")
     if rare := [f"{name!r} has {len(photos[name])}" for name in target.classes if len(photos[name]) < least]:
         raise UserError(f"Too few {side} photos: each class needs {least}, and {some(rare)}. {advice}")

@@ -184,7 +184,7 @@ class Presence(Labels):
     def baselines(self, tested: Tested) -> Findings:
         """The model's own answers, each class's scores, and the logit lens."""
         tasks, examples, sites = tested.tasks, tested.examples, tested.selection.sites
-        lenses = {name: lens_margins(tested.backbone, head, tasks) for name, head in tested.heads.items()}
+        lenses = {name: lens_margins(tested.backbone, head, tasks) for name, head in tested.lm_heads.items()}
         own, answers = lenses["untouched"][None, :, -1], {"best": tested.best[..., 0]}
         if (read_by_head := Site(lenses["untouched"].shape[1] - 1, "input", "last")) in sites:
             answers["last_state"] = tested.outputs[sites.index(read_by_head), :1, :, 0]

@@ -1,14 +1,17 @@
 """A user's own labels: a table of photos, split so that no photo or group lies on both sides."""
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 from lit_hallu.backbone import Backbone
 from lit_hallu.benchmarks.answers.captions import find_pictures
 from lit_hallu.data import pictures
+from lit_hallu.data.similar import CopyFinder
 from lit_hallu.data.subsets import shuffled
 from lit_hallu.errors import UserError, some
 from lit_hallu.files import Record, read_rows
@@ -22,6 +25,7 @@ TableRows = str | Path | Sequence[Mapping[str, Any]]
 _COLUMNS = ("image", "label", "prompt", "split", "group")
 _IS_TEST = {"train": False, "training": False} | dict.fromkeys(("test", "val", "valid", "validation", "dev"), True)
 _MOST_NUMBERED_CLASSES = 10
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")  # alone, 1,250 does not show what its comma means
 _ADVICE = "Add rows, or leave out the rare classes. A group counts as one photo."
 
 
@@ -59,10 +63,9 @@ def read_prompts(
     return rows, [Prompt(picture, str(row["prompt"] or prompt)) for picture, row in zip(found, rows, strict=True)]
 
 
-def _number(label: Any) -> float | None:
-    """A decimal comma is read as a point."""
+def _number(label: Any, decimal_comma: bool) -> float | None:
     try:
-        number = float(str(label).replace(",", "."))
+        number = float(str(label).replace(",", ".") if decimal_comma else str(label))
     except ValueError:
         return None
     return number if math.isfinite(number) else None
@@ -70,8 +73,10 @@ def _number(label: Any) -> float | None:
 
 def _typed(labels: Sequence[Any], label_type: str) -> tuple[list[Any], Target]:
     """The labels as classes or as numbers. A few whole numbers are taken for classes, unless `label_type` says not."""
-    numbers = [number for number in map(_number, labels) if number is not None]
-    texts = [label for label in labels if _number(label) is None]
+    decimal_comma = any("," in text and not _THOUSANDS.fullmatch(text) for text in map(str, labels))
+    parsed = [_number(label, decimal_comma) for label in labels]
+    numbers = [number for number in parsed if number is not None]
+    texts = [label for label, number in zip(labels, parsed, strict=True) if number is None]
     whole = all(number.is_integer() for number in numbers)
     many = len(set(numbers)) > (_MOST_NUMBERED_CLASSES if whole else 2)
     if label_type == "numbers" or (label_type == "auto" and many and len(numbers) > len(texts)):
@@ -141,6 +146,14 @@ class LabelTable(Labels):
         self.notes = [f"The labels are read as {kinds}. {len(self._training)} rows train, and {len(self._test)} test."]
         if unused := len(examples) - len(self._training) - len(self._test):
             self.notes.append(f"{unused} training row(s) are beyond probe.max_train={max_train}, and are left out.")
+        trained, scored = (
+            [e.prompt.picture for e in side if e.prompt.picture] for side in (self._training, self._test)
+        )
+        if alike := sorted({each.path.name for each in compress(trained, CopyFinder(scored).are_scored(trained))}):
+            self.notes.append(
+                f"{len(alike)} training photo(s) look like test photos, which may flatter the scores: {some(alike)}. "
+                "Give near copies the same `group`."
+            )
 
     @staticmethod
     def _given_test(rows: Sequence[Record], units: Sequence[str]) -> set[str]:
