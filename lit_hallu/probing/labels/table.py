@@ -11,7 +11,7 @@ from typing import Any
 from lit_hallu.backbone import Backbone
 from lit_hallu.benchmarks.answers.captions import find_pictures
 from lit_hallu.data import pictures
-from lit_hallu.data.similar import CopyFinder
+from lit_hallu.data.near_copies import CopyFinder
 from lit_hallu.data.subsets import shuffled
 from lit_hallu.errors import UserError, some
 from lit_hallu.files import Record, read_rows
@@ -58,7 +58,7 @@ def read_prompts(
             raise UserError(f"{place} has no column `{name}`. It has {some(named[0], 20) if named else 'no rows'}.")
         if empty := [number for number, row in enumerate(rows, 1) if row[name] == ""]:
             raise UserError(f"{place} has no {name} in its row(s) {some(empty)}, counted below the header.")
-    found = find_pictures([{"image": row["image"]} for row in rows], place, images and str(images), cache)
+    found = find_pictures([{"image": row["image"]} for row in rows], place, str(images) if images else None, cache)
     pictures.check(found)
     return rows, [Prompt(picture, str(row["prompt"] or prompt)) for picture, row in zip(found, rows, strict=True)]
 

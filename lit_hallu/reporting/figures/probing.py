@@ -51,7 +51,7 @@ def _layers(table: Table, metrics: Mapping[str, Estimate]) -> Figure:
             if rows[0]["head"] is None:
                 band(panel, rows, "layer", color, label, marker="o" if len(rows) < 4 else None)
             else:
-                panel.scatter(*([row[key] for row in rows] for key in ("layer", "value")), 3, color, label=label)
+                panel.scatter([row["layer"] for row in rows], [row["value"] for row in rows], 3, color, label=label)
         for stream, (place, marker) in before.items():
             for row in where(table, stream=stream, measure=measure):
                 if row["low"] is not None:
