@@ -118,7 +118,7 @@ class Reward:
         texts = [_text_in(completions[row], "assistant") for row in rows]
         questions = [question_in(_text_in(prompts[row], "user")) for row in rows]
         claims = self._claims([photos[row][0] for row in rows], texts, questions) if rows else []
-        if (log_metric := columns.get("log_metric")) and rows:  # every process must log the same names
+        if (log_metric := columns.get("log_metric")) and any(claims):
             log_metric("claims/per_reply", sum(map(len, claims)) / len(rows))
             log_metric("claims/false_rate", false_rate([claim for own in claims for claim in own]))
         rewards = (reward_of(*each, self.penalty) for each in zip(texts, claims, questions, strict=True))
