@@ -183,7 +183,7 @@ def _caption_labels(rows: list[dict[str, Any]]) -> CaptionLabels:
         raise ValueError("it needs an id, or an image and a caption")
     first, *others = map(_objects_in, rows)
     listed, details = None if first is None else sum(others, first), _listed_in(rows[0].get("details"))
-    if _is_claim(rows[0]) and "kind" in rows[0]:
+    if listed is not None and _is_claim(rows[0]) and "kind" in rows[0]:
         details = [row | {"quote": row["word"]} for row in listed if _kind_of(row) not in ("object", "")]
         listed = [row for row in listed if _kind_of(row) in ("object", "")]
     objects = None if listed is None else read_objects(listed)

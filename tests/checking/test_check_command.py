@@ -164,7 +164,7 @@ def test_the_kept_rows_have_the_inputs_form_and_a_new_threshold_checks_nothing_a
     results = check(*command, f"answers={name}", KNOWING, "min_confidence=0.5")
     kept = Path("run/kept").with_suffix(Path(name).suffix)
     assert read_rows(kept, ["annotations"]) == rows[::2]
-    assert "5 of 10 rows are kept" in str(results) and "50% at 0.1," in str(results)
+    assert "5 of 10 rows are kept" in str(results) and "50% at 0.41," in str(results)
     assert name != "wrapped.json" or read_json(kept)["info"] == "mine"
     assert name != "a.csv" or kept.read_text().startswith("id;image;caption")
     CALLS.clear()

@@ -114,7 +114,7 @@ def check_answers(settings: Settings) -> Results:
 
     with run_folder("check", settings, inputs, ranks) as folder, ExitStack() as stack:
         extractor.prepare(folder, lambda: [row.turns[-1].text for row in itertools.islice(rows, extractor.captions)])
-        summary, claims = Summary(kinds, min_confidence), []
+        summary, claims = Summary(kinds), []
         pairs_file = stack.enter_context(PairsFile(folder)) if pairs and ranks.rank == 0 else None
 
         def records() -> Iterator[Record]:
@@ -138,8 +138,9 @@ def check_answers(settings: Settings) -> Results:
         results.notes.append(f"Each text's claims are in {folder / 'checked.jsonl'}")
         if ranks.rank == 0:
             if min_confidence is not None and isinstance(rows, TextRows):
-                path = write_kept(folder / "kept", Path(answers).expanduser(), rows.originals(), summary.kept)
-                results.notes.append(f"{sum(summary.kept):,} of {survey.rows:,} rows are kept in {path}")
+                kept = summary.kept(min_confidence)
+                path = write_kept(folder / "kept", Path(answers).expanduser(), rows.originals(), kept)
+                results.notes.append(f"{sum(kept):,} of {survey.rows:,} rows are kept in {path}")
             if pairs_file:
                 results.notes.append(f"{pairs_file.write():,} preference pairs are in {pairs_file.path}")
             results.write()

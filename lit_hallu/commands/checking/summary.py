@@ -1,5 +1,6 @@
-"""What `check` remembers of the rows that have streamed past: their scores, and which of them are kept."""
+"""What `check` remembers of the rows that have streamed past: their scores, and their confidences."""
 
+import math
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -22,7 +23,6 @@ from lit_hallu.reporting.results import Results, scores
 
 _MOST_PHOTOS = 10_000  # beyond that, the bootstrap draws random groups of photos, which gives the same intervals
 _GROUP_DIGITS = 3  # of a photo's key, which name its group
-_THRESHOLDS = (0.01, 0.1, 0.25, 0.5, 0.75, 0.9)
 _EMPTY = "empty"
 _NOTES = {
     NO_PHOTO: "rows have no photo, or several, and were not checked",
@@ -33,20 +33,18 @@ _NOTES = {
 
 
 class Summary:
-    """It holds nine bytes for each row.
+    """It holds two numbers for each row.
 
     Args:
         kinds: The kinds of claim that are checked.
-        min_confidence: What a row needs to be `kept`. One without a photo is kept, and an empty or unchecked one not.
     """
 
-    def __init__(self, kinds: Sequence[str], min_confidence: float | None) -> None:
-        self.kinds, self.min_confidence = kinds, min_confidence or 0.0
-        self.page, self.kept = CheckedPage(), bytearray()
+    def __init__(self, kinds: Sequence[str]) -> None:
+        self.kinds, self.page = kinds, CheckedPage()
+        self._confidences = array("d")  # infinite for a row that every threshold keeps, or none
         self._totals: dict[str, Any] = {}  # the sums of `text_counts`, by photo or by group of photos
         self._digits: int | None = None
         self._photos = array("Q")
-        self._reaching = Counter[float]()
         self._odd, self._examples = Counter[str](), defaultdict[str, list[str]](list)
 
     def _count(self, photo: str, counts: Any) -> None:
@@ -57,17 +55,12 @@ class Summary:
                 self._count(*each)
 
     def add(self, checked: CheckedRow) -> None:
-        row, number, confidence = checked.row, len(self.kept) + 1, confidence_of(checked) or 0.0
+        row, number, confidence = checked.row, len(self._confidences) + 1, confidence_of(checked) or 0.0
         if oddity := checked.unchecked or (None if any(turn.text for turn in row.turns) else _EMPTY):
             self._odd[oddity] += 1
             if self._odd[oddity] <= 5:
                 self._examples[oddity].append(f"row {number}" + (f" ({row.picture.path.name})" if row.picture else ""))
-
-        def is_kept(threshold: float) -> bool:
-            return oddity == NO_PHOTO if oddity else confidence >= threshold
-
-        self.kept.append(is_kept(self.min_confidence))
-        self._reaching.update(filter(is_kept, _THRESHOLDS))
+        self._confidences.append(confidence if not oddity else math.inf if oddity == NO_PHOTO else -math.inf)
         if row.picture and checked.unchecked != BAD_PHOTO:
             self._photos.append(int(row.picture.key[:16], 16))
             for turn, claims in zip(row.turns, checked.claims, strict=True):
@@ -75,14 +68,21 @@ class Summary:
                 if not checked.unchecked:
                     self.page.add(number, row.picture, turn.text, claims)
 
+    def kept(self, min_confidence: float) -> list[bool]:
+        """For each row, whether it is kept. One without a photo always is, and an empty or unchecked one never."""
+        return [confidence >= min_confidence for confidence in self._confidences]
+
     def _notes(self) -> list[str]:
-        rows = len(self.kept)
+        rows = len(self._confidences)
         notes = [
             f"{count:,} of {rows:,} {_NOTES[oddity]}: {', '.join(self._examples[oddity])}{' and more' * (count > 5)}."
             for oddity, count in self._odd.items()
         ]
-        shares = ", ".join(f"{100 * self._reaching[each] / rows:.0f}% at {each}" for each in _THRESHOLDS)
-        return [*notes, f"Of the rows, min_confidence= keeps {shares}."]
+        if finite := list(filter(math.isfinite, self._confidences)):
+            thresholds = dict.fromkeys(f"{each:.2g}" for each in np.quantile(finite, (0.1, 0.25, 0.5, 0.75)))
+            shares = (f"{100 * sum(self.kept(float(each))) / rows:.0f}% at {each}" for each in thresholds)
+            notes.append(f"Of the rows, min_confidence= keeps {', '.join(shares)}.")
+        return notes
 
     def results(self, folder: Path, notes: Sequence[str], others: Outcomes, provenance: dict[str, Any]) -> Results:
         """The scores `check/*` with these notes, and those of `others`."""
