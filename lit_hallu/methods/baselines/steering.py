@@ -78,11 +78,11 @@ class Steering(ByInterventions, OnPairs):
     """
 
     title = "Steering"
-    main_option = ("strength", (2.0, 4.0, 8.0))
+    main_option = ("strength", (1.0, 2.0, 4.0))
     advice = "Lower tune.strength"
 
     def __init__(
-        self, vlm: VLM, strength: float = 4.0, layer: Share = 0.5, control: bool = False, **options: Any
+        self, vlm: VLM, strength: float = 2.0, layer: Share = 0.5, control: bool = False, **options: Any
     ) -> None:
         super().__init__(vlm, **options)
         self.strength, self.layer, self.control = strength, layer, control
@@ -124,11 +124,11 @@ class HeadAblation(ByInterventions):
     """
 
     title = "Head ablation"
-    main_option = ("heads", (3, 10, 20))
+    main_option = ("heads", (1, 3, 10))
     advice = "Lower tune.heads"
 
     def __init__(
-        self, vlm: VLM, heads: Count = 10, control: bool = False, forget_samples: Count | None = None, **options: Any
+        self, vlm: VLM, heads: Count = 3, control: bool = False, forget_samples: Count | None = None, **options: Any
     ) -> None:
         super().__init__(vlm, **options)
         self.heads, self.control, self.forget_samples = heads, control, forget_samples
