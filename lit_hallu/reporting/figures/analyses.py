@@ -140,7 +140,7 @@ def knock_out(table: Table) -> Figure:
 
 @matplotlib.rc_context(STYLE)
 def heads(influences: Any, top: Sequence[Any], table: Table) -> Figure:
-    figure, (left, right) = panels(2, 2.9, width_ratios=(1.6, 1))
+    figure, (left, right) = panels(2, 3.0, width_ratios=(1.6, 1))
     _head_map(figure, left, influences, "Favours invented names (nats)")
     for site in top:
         left.add_patch(Rectangle((site.layer - 0.5, site.head - 0.5), 1, 1, fill=False, linewidth=0.7))
@@ -151,7 +151,7 @@ def heads(influences: Any, top: Sequence[Any], table: Table) -> Figure:
             _curve(right, where(table, objects=objects, heads=chosen), "count", label, color, line)
     _finish(right, xlabel="Heads zeroed", ylabel="Change in log-probability (nats)", title="On other captions")
     right.set_xticks(sorted({row["count"] for row in table}))
-    figure.legend(loc="outside lower center", ncols=4, columnspacing=1)
+    figure.legend(loc="outside lower center", ncols=2)
     return figure
 
 
