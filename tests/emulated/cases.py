@@ -112,7 +112,7 @@ def test_decoder(name, family, make, backbones, pictures, tmp_path, uses_the_dev
     assert replies[0] == replies[1]
 
 
-@pytest.mark.parametrize("name", recipes.names("verifier"))
+@pytest.mark.parametrize("name", sorted(set(recipes.names("verifier")) - {"position"}))  # which needs no model
 def test_verifier(name, make, backbones, pictures, uses_the_device):
     reply = Reply("There is a dog near a bus.", False)
     queries = [Query(Prompt(pictures[0], "Describe it."), reply, mention) for mention in find_objects(reply.text)]
@@ -124,3 +124,9 @@ def test_verifier(name, make, backbones, pictures, uses_the_device):
 def test_probes(command, uses_the_device):
     small = ["min_train=1", "min_test=1", "penalties=[10]", "folds=2", "shuffles=1", "captions=2"]
     assert "probe/best_accuracy" in probe(*command, *(f"probe.{each}" for each in small)).metrics
+
+
+def test_analyses(command, uses_the_device):
+    names = "patching,attribution,knock_out,context,heads,patch_lens"
+    results = probe(*command, "labels=none", f"probe.analyses=[{names}]", "probe.pairs=1", "probe.depths=2")
+    assert {key.partition("/")[0] for key in results.metrics} == set(names.split(","))
