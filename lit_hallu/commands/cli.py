@@ -1,5 +1,7 @@
 """What all commands share: help, one message for a mistake, and the result at the end."""
 
+import atexit
+import gc
 import inspect
 import io
 import logging
@@ -31,6 +33,9 @@ def main(command: Callable[..., object], usage: str | None, arguments: list[str]
         print((usage or "").strip())
         return
     end_with_parent()
+    # torch and transformers make a million lasting objects. Scanning them during import and at exit takes seconds.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     if not sys.stderr.isatty():  # the hub and transformers read this when they are imported
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -101,7 +101,7 @@ def test_decoys_keep_the_head_from_answering_to_the_black_box(pictures):
 
 @pytest.mark.parametrize("family", tiny_models.PARTS)
 def test_only_object_words_and_yes_and_no_change_in_any_family(family, arguments, tmp_path):
-    tilt, data, train = method_of(*arguments(family), *TILT, "tilt.strengths=[4]")
+    tilt, data, train = method_of(*arguments(family), *TILT, "tilt.strengths=[4]", "guard.max_images=1")
     chat, moved = tilt.backbone.chat, (tilt.backbone.trained(train()).weight != tilt.backbone.head.weight).any(1)
     others = {token for token in moved.nonzero()[:, 0].tolist() if not data.train_lexicon.mentions(chat.text([token]))}
     assert others == set(chat.yes_no)
@@ -127,7 +127,7 @@ def test_fit_picks_a_strength_on_held_back_images_and_resumes_from_the_cache(arg
 
 
 def test_strengths_rise_until_one_fails_and_the_lowest_is_scaled_down(arguments, monkeypatch):
-    command = [*arguments(), *TILT, "benchmarks=[]"]
+    command = [*arguments(), *TILT, "benchmarks=[]", "drift.images=1"]
     with pytest.raises(UserError, match=r"No epoch passed the guard.*naming too little.*Lower tilt\.strengths"):
         fit(*command, "guard.min_recall=99", "out=none")
     assert not Path("none/head.safetensors").exists()
@@ -191,7 +191,7 @@ def test_scored_images_in_the_folder_are_not_trained_on(arguments, coco, tmp_pat
 
 
 def test_two_sharded_ranks_give_one_ranks_head(arguments, tmp_path):
-    command = [*arguments(), *TILT, "benchmarks=[chair]"]
+    command = [*arguments(), *TILT, "benchmarks=[chair]", "tilt.strengths=[4]", "guard.max_images=1", "drift.images=1"]
     run("lit_hallu.fit", *command, "strategy=fsdp", "trainer.devices=2", "cache=own", "out=two")
     one, two = (load_file(folder / "head.safetensors")["values"] for folder in (fit(*command).folder, tmp_path / "two"))
     torch.testing.assert_close(one, two, atol=0.02, rtol=0)
