@@ -55,7 +55,7 @@ def faults_of(pictures: Iterable[Picture]) -> dict[Picture, str]:
 
 
 def _claim(stored: Record) -> Claim:
-    spans = {name: tuple(map(tuple, value)) for name, value in stored.items() if isinstance(value, list)}
+    spans: Record = {name: tuple(map(tuple, value)) for name, value in stored.items() if isinstance(value, list)}
     return Claim(**stored | spans)
 
 
