@@ -8,8 +8,8 @@ examples:
   lit-hallu score benchmark=mme answers=my_mme_folder
   lit-hallu score benchmark=mmhal answers=checkpoints/RUN judge.name=gpt-4o
 
-benchmarks: popev2, pope, repope, chair, object_halbench, amber, dash_b, hallusionbench, mme, rope, mmhal,
-  llava_bench, judged, or your class's path.
+benchmarks: popev2, pope, repope, chair, object_halbench, amber, dash_b, hallusionbench, mme, rope, vqa,
+  mmhal, llava_bench, judged, or your class's path.
 often set: baseline (other answers, for a paired change), answer_field, data.val, pope.parser, judge.url, verdicts, out.
   docs/scoring.md has the formats.
 """

@@ -125,7 +125,8 @@ def _compare(run: _FitParts, folder: Path, methods: list[Method], training: dict
     results = Results.of(folder, after, before, provenance)
     unseen = shuffled_photos(data.val_photos if data.annotated else method.held_back(data), data.seed, "val")
     pictures = [photo.picture for photo in unseen[: run.drift_images]]
-    results.drift = measure_drift(backbone, changed, head, pictures, data.max_new_tokens, folder)
+    results.drift, agreement = measure_drift(backbone, changed, head, pictures, data.max_new_tokens, folder)
+    results.notes.append(agreement)
     results.example = methods[-1].example(data)
     if len(data.train_photos) <= _LISTED_PHOTOS:
         results.notes.append(_roles(data, method.held_back(data)))

@@ -97,6 +97,11 @@ _MME = {
     **_UNPARSED,
 }
 _ROPE = {"accuracy": ("Accuracy", "The percentage of marked objects named rightly.", "higher"), **_UNPARSED}
+_VQA = {
+    "accuracy": ("Accuracy", "The percentage of short answers that match people's, by VQA's rule.", "higher"),
+    "length": ("Words", "The mean number of words in an answer. A longer one rarely matches.", ""),
+    "yes_no/accuracy": ("Accuracy (yes/no)", "The accuracy on questions whose answer is yes or no.", "higher"),
+}
 _MMHAL = {
     "score": ("Score", "The judge's mean rating, from 0 to 6.", "higher"),
     "hallucination_rate": ("Hallucination rate", "The percentage of replies rated below 3.", "lower"),
@@ -208,6 +213,7 @@ GROUPS = {
     "hallusionbench": Group("HallusionBench", _HALLUSIONBENCH),
     "mme": Group("MME", _MME),
     "rope": Group("ROPE", _ROPE, main=1),
+    "vqa": Group("VQA", _VQA, main=1, beside=("length",)),
     "mmhal": Group("MMHal-Bench", _MMHAL, main=2),
     "llava_bench": Group("LLaVA-Bench", _LLAVA, main=1),
     "judged": Group("Judged captions", _JUDGED, main=2),

@@ -54,7 +54,7 @@ def test_the_result_file(finished):
 
 
 def test_drift_is_measured_on_other_prompts_and_is_zero_for_an_unchanged_head(command, finished):
-    assert list(finished.drift) == ["wordings", "counting", "colours"]
+    assert list(finished.drift) == ["wordings", "counting", "colours", "short answers"]
     rows = [row for row in read_records(finished.folder / "answers/drift.jsonl") if row["kind"] == "counting"]
     counting = read_json(finished.folder / "results.json")["drift"]["counting"]
     assert counting["same_reply"] == pytest.approx(100 * sum(row["before"] == row["after"] for row in rows) / 7)

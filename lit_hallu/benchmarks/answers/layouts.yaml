@@ -121,5 +121,6 @@ file_names:
   chair: (^|_)samples_coco_cap_chair$
   amber: (^|_)samples_amber_g$|_AMBER$
   hallusionbench: (^|_)samples_hallusion_bench_image$|_HallusionBench$
+  vqa: (^|_)samples_vqav2_val$
   llava_bench: (^|_)samples_llava_in_the_wild$|_LLaVABench$
   VLMEvalKit's second copy: _auxmatch$

@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 _DATA = [key for section in ("", "data", "caption") for key in keys.part_keys(section)]
 _TRAINING_DATA = ("data.max_train", "data.images", "data.instructions", "data.released", "data.exclude")
+_VQA_SAMPLE = 100  # photos, with about five questions each
 
 
 def _read_options(settings: Settings, target: Any, wanted: Iterable[str]) -> dict[str, Any]:
@@ -187,6 +188,12 @@ def benchmarks(settings: Settings, annotated: bool = True) -> tuple[list[Any], b
     names = settings["benchmarks"]
     if names is None:
         names = ["popev2", "chair"] if annotated else []
+        # VQA is fetched unasked only by a run that fetches COCO from its public home anyway.
+        fetches_coco = not any(settings.peek(f"data.{key}", str) for key in ("root", "images"))
+        fetches_coco &= not (settings.peek("data.demo", bool) or settings.is_set("data.download"))
+        if fetches_coco and not settings.is_set("vqa"):
+            settings.values["vqa.max_photos"] = _VQA_SAMPLE
+        names += ["vqa"] * settings.is_set("vqa")
     return [component(settings, "benchmark", name) for name in dict.fromkeys(names)], "benchmarks" not in settings.typed
 
 

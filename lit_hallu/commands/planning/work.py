@@ -8,6 +8,7 @@ from lit_hallu.benchmarks.base import Benchmark
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.pictures import Picture
 from lit_hallu.datamodule import HalluDataModule
+from lit_hallu.methods.agreement import QUESTIONS
 from lit_hallu.methods.base import Method
 from lit_hallu.methods.drift import PROMPTS
 from lit_hallu.methods.guard import PROMPTS_OF_A_KIND
@@ -36,8 +37,9 @@ def _scoring(benchmarks: list[Benchmark], data: Dataset, loaded: bool, epochs: i
         limit = benchmark.max_new_tokens or data.max_new_tokens
         if not loaded:
             size = (data.max_val or _ASSUMED_IMAGES) * (1 if benchmark.captions else 2)
+            new = 0 if benchmark.name == "vqa" else size  # it asks about the photos that are scored anyway
             stages.append(
-                Generation(size, size, limit, epochs, CAPTION_TOKENS if benchmark.captions else _ANSWER_TOKENS)
+                Generation(size, new, limit, epochs, CAPTION_TOKENS if benchmark.captions else _ANSWER_TOKENS)
             )
             continue
         by_length = defaultdict(list)
@@ -101,6 +103,7 @@ class FitCounts:
             Generation(other_prompts, 0, guard_limit, epochs),
             *_scoring(benchmarks, data, read, epochs),
             Generation(len(PROMPTS) * drift_images, 0, limit, repeats=1),
+            Generation(len(QUESTIONS) * drift_images, 0, limit, 1, _ANSWER_TOKENS),
             Generation(2 * pairs, pairs + unmined_originals, limit=1),
         ]
         return cls(work, reference_tokens or min(CAPTION_TOKENS, limit), epochs, stages)
