@@ -161,7 +161,8 @@ def test_the_official_set_is_downloaded_and_its_absence_ends_no_default_run(coco
 def test_from_evaluate_and_fit_to_compare(arguments, first_passes):
     source = [f"vqa.source={write_table(range(101, 108))}", "vqa.max_new_tokens=2", "data.max_val=3"]
     plain = evaluate(*arguments(), *source, "benchmarks=[vqa]", "out=plain")
-    assert (len(plain.after["vqa"].answers), sum(first_passes)) == (9, 3)  # a photo's questions share its pass
+    assert len(plain.after["vqa"].answers) == 9
+    assert sum(first_passes) == 3 + 3  # the model's self-check, and one pass for each photo
     assert score("benchmark=vqa", "cache=cache", "answers=plain").metrics == plain.metrics
 
     trained = fit(*arguments(), *source, "trainer.max_epochs=1", "drift.images=2", "out=trained")
