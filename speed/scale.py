@@ -12,7 +12,8 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, Trainer
 
-from lit_hallu.backbone import Head
+from lit_hallu.backbone import Backbone, Head
+from lit_hallu.backbone.model import Snapshot
 from lit_hallu.callbacks.cost import memory_in_use
 from lit_hallu.commands.config import build
 from lit_hallu.data.corpus import from_captions
@@ -68,8 +69,10 @@ def compare(*arguments: str) -> list[Ratio]:
     settings = settings_of("unlearn.batch_size=128", arguments)
     samples = settings.get("data.max_train", int, SAMPLES)
     images = samples * IMAGES // SAMPLES
-    with cold(build.vlm(settings).backbone) as empty, tempfile.TemporaryDirectory() as scratch:
-        empty.head, keys = Head(torch.zeros(256, _HIDDEN)), [digest(n) for n in range(min(_DISTINCT, samples))]
+    with cold(build.vlm(settings).backbone) as loaded, tempfile.TemporaryDirectory() as scratch:
+        small_head = Snapshot(loaded.engine, Head(torch.zeros(256, _HIDDEN)), "small head")
+        empty = Backbone(loaded.loader, loaded.cache, snapshot=small_head)
+        keys = [digest(n) for n in range(min(_DISTINCT, samples))]
         for key in keys:
             empty.store[key] = {"states": torch.randn(_TOKENS, _HIDDEN), "tokens": torch.randint(256, (_TOKENS,))}
         method = obliviate_of(settings, empty)

@@ -88,7 +88,7 @@ print(code_digest(Popev2Benchmark))
     assert done.stdout.strip() == code_digest.__wrapped__(Popev2Benchmark)
 
 
-@pytest.mark.parametrize(("kind", "helper"), [(Pai, "models/image_attention.py"), (Vista, "models/steering.py")])
+@pytest.mark.parametrize(("kind", "helper"), [(Pai, "interventions/attention.py"), (Vista, "interventions/capture.py")])
 def test_an_edit_to_a_helper_in_another_subpackage_counts(kind, helper, monkeypatch):
     read, before = Path.read_bytes, code_digest(kind)
     for addition, same in ((b"# a comment\n", True), (b"SCALE = 2\n", False)):

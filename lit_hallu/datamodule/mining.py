@@ -15,7 +15,8 @@ from lit_hallu.messages import Draw, Exchange, Prompt
 from lit_hallu.objects.lexicon import Lexicon, Mention
 from lit_hallu.objects.spans import forget_spans, tokens_in, units
 
-Asked, Captioned = TypeVar("Asked"), TypeVar("Captioned")
+Asked = TypeVar("Asked")
+Captioned = TypeVar("Captioned")
 
 _SMALLEST_ROUND, _LARGEST_ROUND = 16, 2048  # the second for each rank
 _TEMPERATURE, _TOP_K = 1.0, 50  # the model's own distribution, so that retaining its samples does not sharpen it

@@ -129,7 +129,8 @@ class HalluDataModule(LightningDataModule):
             mix.fill(self.vlm.writer, self.dataset, self.held_back)
             self._train_set = mix.cached(self.vlm.backbone)
         sampler = MixSampler(self._train_set, self.vlm.backbone.ranks)
-        return DataLoader(self._train_set, batch_size=None, sampler=sampler, collate_fn=self._train_set.collate)
+        collate: Any = self._train_set.collate  # without a batch size, it gets one item, where torch's types say a list
+        return DataLoader(self._train_set, batch_size=None, sampler=sampler, collate_fn=collate)
 
     def val_dataloader(self) -> Any:
         """One batch, so that no limit on batches can show the guard a part of its photos."""

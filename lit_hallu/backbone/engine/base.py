@@ -123,7 +123,7 @@ class Engine(ABC):
     def _padded(self, values: Sequence[Tensor], padding: int = 0, side: str = "left") -> Tensor:
         return pad_sequence(list(values), batch_first=True, padding_value=padding, padding_side=side).to(self.device)
 
-    def _token_inputs(self, rows: Sequence[Row]) -> tuple[dict[str, Tensor], Tensor]:
+    def _token_inputs(self, rows: Sequence[Row]) -> tuple[dict[str, Any], Tensor]:
         """The inputs that have a value for each token of the rows, padded on the left; and the tokens' positions."""
         ids = [torch.tensor(row.image.ids + row.text) for row in rows]
         positions = self._padded([torch.arange(len(each)) for each in ids], -1)

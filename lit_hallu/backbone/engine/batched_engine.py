@@ -139,7 +139,6 @@ class BatchedEngine(Engine):
         lines: Sequence[Sequence[Row]] | None = None,
     ) -> tuple[Tensor, KVCache]:
         """The final states of whole rows, padded on the left, and their cache. Each may stand for a line of rows."""
-        inputs: dict[str, Any]
         inputs, positions = self._token_inputs(rows)
         if images := [row.image for row in rows if row.image.ids]:
             inputs["mm_encoder_outputs"] = {"image": batch_features(images, self.device)}

@@ -1,6 +1,6 @@
 """POPE (Li et al., 2023): is this object in the image? Absent objects are drawn by three samplers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
@@ -61,7 +61,7 @@ class PopeBenchmark(YesNoBenchmark):
 
     title = "POPE"
     facts: ClassVar[tuple[str, ...]] = ("sampler", "label")
-    official_rule = parse_as_pope
+    official_rule: ClassVar[Callable[[str], bool | None]] = parse_as_pope
 
     def _files(self, source: str, cache: Path) -> list[Path]:
         if source not in POPE_EDITIONS:
