@@ -59,7 +59,7 @@ def measure_drift(
                 }
             )
         write_records(folder / "answers" / "drift.jsonl", rows)
-        by_kind = grouped(rows, lambda row: row["kind"])
+        by_kind = grouped(rows, lambda row: str(row["kind"]))
         return {kind: _summary(own) for kind, own in by_kind.items()}, agreement_note(by_kind[_SHORT])
 
     return untouched.ranks.first(compare)
