@@ -17,6 +17,7 @@ from lit_hallu.objects.nouns import is_thing, kinds_of
 
 _PRONOUNS = {"he": "person", "she": "person", "him": "person", "his": "person", "her": "person"}
 _PRONOUNS |= {"they": "many", "them": "many", "their": "many", "it": "thing", "its": "thing"}
+_VAGUE = vocabulary.PROPERTIES | vocabulary.IDIOMS | vocabulary.ABSTRACT
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Reading:
         self.details: list[tuple[Claim, Phrase]] = []
         self.referents: dict[Phrase, Subject] = {}
         self._renaming: set[Phrase] = set()  # nouns after "is", whose adjectives describe the subject
+        self._owners: dict[Phrase, Subject] = {}  # of the nouns after "has", "with" or "wearing"
         self._topics = [topic] if topic else []
         self._cut_off_at = len(text.rstrip()) if len(self.sentences) > 2 else None  # a token limit ended it mid-phrase
         tokens = parse(claiming)
@@ -94,6 +96,10 @@ class Reading:
         targets: Sequence[Phrase] = (),
     ) -> None:
         """Adds "The SUBJECT is PREDICATE", or "The SUBJECT has ..." for a predicate that starts with "have"."""
+        if subject.phrase and _head(subject.phrase) in vocabulary.ABSTRACT - {"environment", "stance"}:
+            return
+        own = f"the {subject.name}'s ".replace("s's ", "s' ")
+        predicate = predicate.replace(own, "their " if subject.plural or subject.is_person else "its ")
         be, do = ("are", "do") if subject.plural else ("is", "does")
         name, negation = f"the {subject.name}", " not" if negated else ""
         if predicate.startswith("have "):
@@ -110,7 +116,8 @@ class Reading:
             for topic in reversed(self._topics):
                 single_thing = not (topic.is_person or topic.plural)
                 fits = {"person": topic.is_person and not topic.plural, "many": not single_thing, "thing": single_thing}
-                if fits[wanted]:
+                is_part = topic.phrase is not None and _head(topic.phrase) in vocabulary.PARTS
+                if fits[wanted] and not (is_part and pronoun in OWNING):
                     return self.referents.setdefault(phrase, topic)
         return self.referents.get(phrase)
 
@@ -123,7 +130,7 @@ class Reading:
         if _head(noun) in vocabulary.PICTURES and (noun.opener != "a" or _head(noun) in ("scene", "setting", "focus")):
             return SCENE
         name, owners = noun.text, [part for part in noun.needs if part.role == "noun"]
-        owner = self._subject(owners[0]) if owners else None
+        owner = self._subject(owners[0]) if owners else self._owners.get(noun)
         if noun.opener in OWNING:
             owner = self._refer(noun, noun.opener)
         sides = [part.text for part in noun.extras if part.text in ("left", "right")]
@@ -133,8 +140,14 @@ class Reading:
         for whole in _after_of(noun)[:1]:
             if whole.role == "noun" and _head(noun) not in vocabulary.LAYERS:
                 name = f"{name} of {self._named(whole)}"
-        is_person = "person" in kinds_of(_head(noun)) or _head(noun) == "individual"
+        is_person = "person" in kinds_of(_head(noun)) or _head(noun) in vocabulary.PERSONS
         return Subject(name, noun, noun.words[-1].word.plural, is_person)
+
+    def _own(self, target: Phrase, owner: Subject, is_worn: bool = False) -> None:
+        """In "a bus with a red roof" it is the bus's roof that is red, and not any roof."""
+        for noun in _nouns(target):
+            if (is_worn or _head(noun) in vocabulary.PARTS) and noun.opener in ("a", "an", "") and owner.phrase:
+                self._owners[noun] = self._owners.get(owner.phrase) or self._subject(owner.phrase)
 
     def _named(self, noun: Phrase) -> str:
         """The noun as the object of a statement: with its article, and without its adjectives."""
@@ -206,7 +219,8 @@ class Reading:
     def _noun(self, noun: Phrase, owner: Subject, is_place: bool = False) -> None:
         head, subject, last = _head(noun), self._subject(noun), noun.words[-1]
         span = noun.words[0].start, last.end
-        if last.end in self._figurative:
+        adjectives = [each.text for part in noun.parts for each in part.items if each.role == "adjective"]
+        if last.end in self._figurative or (noun in self._renaming and vocabulary.GENERAL.intersection(adjectives)):
             return
         if last.end in self._denied:
             if is_thing(head) and not last.word.closed:
@@ -227,6 +241,8 @@ class Reading:
                     self._read(part, owner)
             elif part.start > last.start and owner.is_person and not described.is_person and _is_doing(part):
                 self._read(part, owner)  # in "a man in a suit holding a cup", the man holds it
+            elif part.text in vocabulary.DIRECTIONS - {"from", "to"} and owner.is_person and noun.opener != "the":
+                self._relate("action", part, f"going {part.text}", part.needs[0], owner, False)  # "rides a bike up"
             elif head not in vocabulary.IDIOMS:
                 self._read(part, described)
 
@@ -254,16 +270,19 @@ class Reading:
     def _relate(self, kind: str, phrase: Phrase, link: str, target: Phrase, subject: Subject, negated: bool) -> None:
         """A claim for each item of the target: "is wearing a hat and gloves" makes two."""
         items = target.items
+        says_nothing = (subject.name, SCENE.name) if link in ("in", "within") else (subject.name,)
         for item in items:
             if item.role == "noun":
                 nouns = _nouns(item)
-                vague = _head(nouns[0]) in vocabulary.PROPERTIES | vocabulary.IDIOMS or nouns[0].words[0].tag == "NUM"
+                vague = _head(nouns[0]) in _VAGUE or nouns[0].words[0].tag == "NUM"
                 unclaimed = item.words[-1].end in self._figurative | (set() if negated else self._denied)
-                if not (vague or unclaimed or self._subject(nouns[0]).name == subject.name):
+                if not (vague or unclaimed or self._subject(nouns[0]).name in says_nothing):
                     start = phrase.words[0].start if item is items[0] else item.start
                     end = max(noun.words[-1].end for noun in [item, *_after_of(item)[:1]] if noun.words)
                     predicate = f"{link} {self._named(nouns[0])}"
                     self._say(kind, item, (start, end), subject, predicate, negated, nouns[:1])
+                if link in ("wearing", "have"):
+                    self._own(item, subject, is_worn=link == "wearing")
                 if not negated:
                     self._noun(item, subject, is_place=kind == "position")
             else:
@@ -278,6 +297,8 @@ class Reading:
             if nouns and self._subject(nouns[0]) is not SCENE:
                 self._relate("position", phrase, phrase.text, target, subject, negated)
                 return
+        if first == "with":
+            self._own(target, subject)
         self._read(target, subject)
 
     def _verb(self, verb: Phrase, subject: Subject, negated: bool) -> None:
@@ -288,15 +309,15 @@ class Reading:
         participle = word.text if word.form in ("ed", "ing") else getInflection(lemma, "VBG")[0]
         link = " ".join([participle, *(token.word.text for token in verb.words[1:])])
         is_empty = lemma in vocabulary.EMPTY_VERBS or subject is SCENE
-        if (
-            target
-            and target.role == "preposition"
-            and (lemma == "dress" or (is_empty and target.text == "by") or lemma == "focus")
-        ):
-            link, target = "wearing", target.needs[0]  # the preposition names no place
+        names_no_place = lemma in ("dress", "focus") or (is_empty and target and target.text == "by")
+        if target and target.role == "preposition" and names_no_place:  # "dressed in a suit", "dominated by trees"
+            link, target = "wearing", target.needs[0]
         if target and lemma == "have":
             self._have(verb, target, subject, negated)
         elif target and (is_empty or target.items[0].role == "quote"):
+            if lemma == "include" and (wearer := subject.phrase and self._owners.get(subject.phrase)):
+                self._relate("action", verb, "wearing", target, wearer, negated)  # "an outfit, which includes a hat"
+                return
             self._read(target, subject, negated)
         elif target and target.role == "preposition" and target.needs[0].role == "verb":  # "preparing to hit a ball"
             inner = target.needs[0]
@@ -309,7 +330,9 @@ class Reading:
             self._relate(kind, verb, f"{link} {target.text}", target.needs[0], subject, negated)
         elif target:
             self._relate(kind, verb, link, target, subject, negated)
-        elif not is_empty and lemma != "have":
+        elif lemma in ("place", "position") and len(verb.words) > 1 and subject is not SCENE:  # "placed side by side"
+            self._say("position", verb, (verb.words[1].start, verb.words[-1].end), subject, link, negated)
+        elif not is_empty and lemma not in vocabulary.NEEDING_OBJECTS:
             self._say(kind, verb, (verb.words[0].start, verb.words[-1].end), subject, link, negated)
         for part in verb.extras:
             self._read(part, subject)
@@ -320,6 +343,7 @@ class Reading:
         if (is_plain or negated) and subject is not SCENE:
             self._relate("attribute", verb, "have", target, subject, negated)
         else:
+            self._own(target, subject)
             self._read(target, subject)
 
 

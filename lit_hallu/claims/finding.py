@@ -1,5 +1,6 @@
 """All the claims of a text, of every kind."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,6 +12,8 @@ from lit_hallu.objects.english.language import foreign_language
 from lit_hallu.objects.lexicon import Mention
 from lit_hallu.objects.open_vocabulary import find_objects
 from lit_hallu.objects.replies import answer_in_place
+
+_ARTICLES = re.compile(r"\b(?:an?|the) ")  # "on a plate" and "on the plate" are one claim
 
 
 def object_claim(text: str, mention: Mention) -> Claim:
@@ -38,7 +41,7 @@ def find_claims(text: str, question: str | None = None, objects: Sequence[Mentio
         details = [claim for claim, _ in Reading(answer, topic_of(question or "")).details]
         if short := answer_claim(answer, question or ""):
             details = [short, *(claim for claim in details if not claim.overlaps((short.start, short.end)))]
-        found += [(("statement", claim.statement), claim) for claim in details]
+        found += [(("statement", _ARTICLES.sub("", claim.statement)), claim) for claim in details]
     distinct: dict[tuple[str, str], Claim] = {}
     for key, claim in sorted(found, key=lambda pair: pair[1].start):
         first = distinct.setdefault(key, claim)

@@ -77,6 +77,22 @@ def _join_hyphenated(tokens: list[Token]) -> list[Token]:
     return joined
 
 
+def _retag(tokens: list[Token]) -> None:
+    """Mend the tags that matter to a detail, and not to the tagger's own work, which is finding nouns."""
+    for index, token in enumerate(tokens):
+        before, after, text = token_at(tokens, index - 1), token_at(tokens, index + 1), token.word.text
+        if token.word.form == "ing" and token.tag in ("ADJ", "NOUN") and after.tag == "DET" and before.tag == "ADJ":
+            before.tag, token.tag = "NOUN", "VERB"  # "on the left wearing a hat"
+        elif text == "metallic":
+            token.tag = "ADJ"
+        elif (text, after.word.text) == ("far", "from"):
+            token.tag = "PREP"
+        elif (text, after.word.text) == ("close", "together"):
+            token.tag = "ADV"
+        elif (before.word.text, text, after.word.text) == ("side", "by", "side"):
+            before.tag = token.tag = after.tag = "ADV"
+
+
 def is_colour(token: Token) -> bool:
     return token.word.text.rpartition("-")[2] in vocabulary.COLOURS
 
@@ -144,9 +160,9 @@ class _Parser:
         while True:
             mark = self.at
             comma, conjunction = commas and self.skip(","), self.skip("and", "or", "&", "but")
-            goes_on = conjunction or (
-                comma and self.peek().tag not in ("VERB", "PREP", "ADV") and self.peek(1).word.text != "with"
-            )
+            opens_phrase = self.peek().tag in ("VERB", "PREP", "ADV") or self.peek(1).word.text == "with"
+            goes_on = conjunction or (comma and not opens_phrase)
+            goes_on &= items[-1].text not in vocabulary.LAYERS  # "a man in the foreground and a dog behind him"
             if not (goes_on and (of_subjects or not self.starts_clause()) and (following := item())):
                 self.at = mark
                 return self.list_of(items)
@@ -302,7 +318,7 @@ class _Parser:
         token = self.peek()
         if (token.tag != "VERB" and token.word.text not in _HAVE) or self.at_side():
             return self.back_to(first)
-        if token.word.verb in vocabulary.COMMENTING_VERBS:
+        if token.word.verb in vocabulary.COMMENTING_VERBS or token.word.text == "used":
             self.at = first
             return self.comment()
         self.at += 1
@@ -483,6 +499,7 @@ def parse_sentences(text: str) -> list[Phrase]:
     for start, end in units(text, "sentence"):
         tokens = [replace(each, start=start + each.start, end=start + each.end) for each in parse(text[start:end])]
         tokens = _join_hyphenated(tokens)
+        _retag(tokens)
         if len(tokens) > 2 and tokens[0].word.text.isdigit() and tokens[1].word.text in (".", ")"):
             tokens = tokens[2:]
         while tokens and tokens[-1].tag == "MARK" and tokens[-1].word.text not in '")\u201d':

@@ -22,11 +22,13 @@ OPINIONS = _words(
     dynamic elegant enjoyable entire essential evident familiar first focused following fresh functional general good
     great healthy ideal important indicative interesting inviting key left likely lively lovely main more most necessary
     nice notable noticeable other overall own particular peaceful perfect picturesque pleasant popular possible present
-    primary prominent ready regular relaxed right safe same second serene several significant similar simple slight
+    primary prominent ready regular relaxed right safe same second serene set several significant similar simple slight
     specific standard stunning suitable surrounding tranquil typical unique upper lower useful various visible visual
     whole"""
 )
+GENERAL = _words("common popular typical")  # what follows is general knowledge: "is a common sight in cities"
 GUESSES = _words("likely possibly probably perhaps maybe presumably potentially")
+PERSONS = _words("batter catcher goalkeeper individual pitcher umpire")  # beside those of the word list
 # Adverbs that are claims of their own: "is standing outdoors".
 PLACE_ADVERBS = _words("downhill horizontally indoors nearby outdoors overhead together uphill upright vertically")
 
@@ -41,19 +43,24 @@ PROPERTIES = _words(
     """aesthetic appearance color colour design feel finish hue look manner material palette position scheme shade shape
     size style texture tone"""
 )
-PARTS = NOUNS["parts"] | NOUNS["body"] | _words("background expression pattern")
+PARTS = NOUNS["parts"] | NOUNS["body"] | _words("background build coat expression pattern seat structure")
 AMOUNTS = NOUNS["amounts"] | _words("collection combination layer number piece row")
+# No picture refutes what is said of these, or that something is in them: "natural elements", "in a stance".
+ABSTRACT = _words(
+    """action arrangement aspect atmosphere composition condition demeanor element emphasis environment feature
+    formation gradient layout mid-action mood motion pose posture presence representation stance state"""
+)
 # After a preposition these name no place: "in addition", "in a way that".
 IDIOMS = _words(
     """activity addition attention case contrast detail fact format general order pace part process purpose speed
     summary term way"""
 )
 # The dictionary has these as adjectives, but before a noun they are part of its name: "the front row".
-NAMING = _words("back dining front game living parking side top")
+NAMING = _words("back dining front game living parking part side top video")
 
 # Prepositions that say where a thing is, without the help of a verb.
 PLACES = _words(
-    """above against alongside amid among around at atop behind below beneath beside between by close in inside left
+    """above against alongside amid among around at atop behind below beneath beside between by close far in inside left
     near next on opposite right outside under underneath within"""
 )
 DIRECTIONS = _words("across along down from into off onto out over past through to toward towards up")
@@ -68,6 +75,7 @@ PLACING_VERBS = _words(
 )
 STATE_VERBS = _words("contain cover display fill reflect show")
 POSTURES = _words("park seat perch")  # passives that say something without their place: "is parked on a street"
+NEEDING_OBJECTS = _words("carry equip face have hold include set surround use wear")
 # They take their preposition along: "looking at the camera".
 PREPOSITIONAL_VERBS = _words("engage gaze hold look participate point reach smile stare")
 # They open a comment, which claims nothing: ", suggesting that it is cold", "is used for racing".
