@@ -271,9 +271,13 @@ class Backbone:
         return keys
 
     def _states_entry(self, tokens: Sequence[int], states: Tensor) -> Entry:
-        if not states.isfinite().all():
+        return self.finite({"states": states, "tokens": torch.tensor(tokens, dtype=torch.long)})
+
+    def finite(self, entry: Entry) -> Entry:
+        """The entry, unless the model has overflowed. Such a result must not reach the cache."""
+        if not all(value.isfinite().all() for value in entry.values()):
             raise UserError(f"The model overflows in {self.dtype}. Use model.dtype=bfloat16 or float32.")
-        return {"states": states, "tokens": torch.tensor(tokens, dtype=torch.long)}
+        return entry
 
     def generate(
         self,

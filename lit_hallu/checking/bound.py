@@ -29,10 +29,16 @@ class Bindable(Component):
         if self._backbone is backbone:
             return self
         vars(self).setdefault("_loaded", {})
-        bound = copy.copy(self)
-        bound._backbone = backbone
+        bound = self.variant(_backbone=backbone)
         bound.setup()
         return bound
+
+    def variant(self, **attributes: Any) -> Self:
+        """A copy with these attributes. It shares the model and the helper models of this one."""
+        changed = copy.copy(self)
+        for name, value in attributes.items():
+            setattr(changed, name, value)
+        return changed
 
     def setup(self) -> None:
         """Called on the bound copy: the place to bind parts and to load helper models."""

@@ -115,7 +115,7 @@ def calibrate_verifier(verifier: Verifier, examples: Examples, keep_true: float,
     photos = sorted({photo_mark(picture) for query in examples.queries if (picture := query.prompt.picture)})
     origin = {
         "verifier": verifier.name,
-        "claims": verifier.claims,
+        "claims": verifier.subject,
         "models": verifier.models(full=True),
         "fitted_on": fitted_on,
     }

@@ -1,6 +1,5 @@
 """The checker, which combines several signals."""
 
-import copy
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -15,20 +14,25 @@ from lit_hallu.backbone.loading import ModelSettings
 from lit_hallu.checking import signals
 from lit_hallu.checking.fits import Fit, ModelId
 from lit_hallu.checking.regressions import AllKinds
+from lit_hallu.checking.self_calibration import self_calibrated
 from lit_hallu.checking.signals import INSTRUCTION, Query
+from lit_hallu.data.pictures import Picture
 from lit_hallu.errors import UserError
 
 
 @dataclass(eq=False, kw_only=True)
 class Checker(AllKinds):
-    """A calibrated combination of signals. Its confidence is the probability that the object is in the image.
+    """A calibrated combination of signals. Its confidence is the probability that a claim is true.
 
-    The model is asked whether the object is there, and the signals are its Yes/No margin and the state that it answers
-    from. With `context`, so are the state after the word in the text, the word's probability and its position. By
-    default those serve only while the model writes, since they would hold another system's style against it.
+    The claim is put to the model as a question. The signals are its Yes/No margin, probes on its states while it reads
+    and answers the question, and the question's words.
 
-    `second_model` (a shipped config, a hub id or a folder) is asked too. `detector` names an OWL-ViT or OWLv2, and
-    `matcher` a contrastive model such as SigLIP.
+    Args:
+        context: also use the state after the claim in the text, its probability there and its position. By default
+            these serve only while the model writes, since they would hold another system's style against it.
+        second_model: another model that is asked too: a shipped config, a hub id or a folder.
+        detector: an OWL-ViT or OWLv2, which looks for each object.
+        matcher: a contrastive model such as SigLIP, which compares each object's name with the image.
 
     >>> Checker(second_model="smolvlm500m", detector="google/owlvit-base-patch32", context=False).name
     'checker'
@@ -40,7 +44,7 @@ class Checker(AllKinds):
     matcher: str | None = None
 
     def setup(self) -> None:
-        super().setup()
+        self._own_fits: list[Fit] = []  # see `calibrated_on`
         dtype = torch.bfloat16 if self.backbone.dtype == torch.bfloat16 else torch.float32
         named = {"detector": (BoxScorer, self.detector), "matcher": (Matcher, self.matcher)}
         self._helpers: dict[str, Helper] = {
@@ -67,19 +71,19 @@ class Checker(AllKinds):
 
     def choose_fit(self) -> Fit:
         """With `context`, a fit that reads the text, if there is one."""
-        fits = self.stored_fits()
+        fits = self.stored_fits() or [fit for fit in self._own_fits if fit.claims == self.subject]
         allowed = [fit for fit in fits if self.context is not False or not signals.CONTEXT & fit.weights.keys()]
         if self.fit and fits and not allowed:
             raise UserError(f"verify.fit={self.fit} holds a checker that needs verify.context=true.")
         return max(allowed, key=lambda fit: len(fit.weights)) if allowed else self.unfitted()
 
     def for_any_text(self) -> Self:
-        if self.context is not None:
-            return self
-        twin = copy.copy(self)
-        twin.context = False
-        vars(twin).pop("fitted", None)
-        return twin
+        return self.variant(context=False) if self.context is None else self
+
+    def calibrated_on(self, pictures: Sequence[Picture]) -> Self:
+        lacking = [each for each in (self.about("objects"), self.for_details()) if not each.is_probability]
+        fits = [fit for each in lacking if (fit := self_calibrated(each, pictures))]
+        return self.variant(_own_fits=[*self._own_fits, *fits]) if fits else self
 
     def variants(self, names: Sequence[str]) -> list[list[str]]:
         without_context = [name for name in names if name not in signals.CONTEXT]
@@ -95,22 +99,22 @@ class Checker(AllKinds):
         return bool(signals.CONTEXT & self.fitted.weights.keys())
 
     def signals(self, queries: Sequence[Query], names: Collection[str] | None = None) -> dict[str, Tensor]:
-        values: dict[str, Tensor] = {}
+        values = {"wording": signals.wording(queries)} if names is None or "wording" in names else {}
         for role, model in self._asked.items():
             if names and f"{role}_instructed" in names:
                 questions = signals.asking(model, queries, lambda query: query.question + INSTRUCTION)
                 values[f"{role}_instructed"] = signals.margins(model, questions)
                 continue
             questions = signals.asking(model, queries, lambda query: query.question)
-            values[f"{role}_state"] = signals.answer_states(model, questions)
+            values[f"{role}_state"], values[f"{role}_question"] = signals.question_states(model, questions)
             values[f"{role}_margin"] = signals.margin_of(model, values[f"{role}_state"])
         if self.context is not False and (names is None or signals.CONTEXT & set(names)):
             values |= signals.context(self.backbone, queries)
         for role, helper in self._helpers.items():
-            if names is None or role in names:
+            if role in names if names else self.subject == "objects":
                 values[role] = signals.by_helper(self.backbone, queries, helper, f"Asking the {helper.role}")
         return values
 
     def notes(self) -> list[str]:
-        idle = [f"verify.{role}" for role in self._helpers if role not in self.fitted.weights]
+        idle = [f"verify.{role}" for role in self._helpers if role not in self.fitted.weights and self.subject == "objects"]
         return super().notes() + [f"Until the checker is fitted, it does not use {' or '.join(idle)}."] * bool(idle)

@@ -19,6 +19,8 @@ from lit_hallu.files import digest, read_json, write_json
 
 SHIPPED = Path(__file__).with_name("fitted")
 
+Rated = Literal["objects", "details"]  # each has weights and a threshold of its own
+
 
 def photo_mark(picture: Picture) -> str:
     return picture.key[:10]
@@ -74,9 +76,10 @@ class Fit(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     verifier: str
-    claims: Literal["objects", "details"] = "objects"
+    claims: Rated = "objects"
     models: dict[str, ModelId] = {}  # by role: "model", and any helpers
     fitted_on: str = ""
+    has_labels: bool = True
     photos: str = ""  # the start of the key of each, to tell when the fit is measured on its own photos
     threshold: float = 0.5
     rate_shift: float = 0.0  # added to the log-odds that a claim is false, so that estimated rates match labelled ones

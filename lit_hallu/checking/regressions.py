@@ -1,16 +1,15 @@
 """Verifiers whose weights are fitted to one model."""
 
-import copy
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Self
 
 from torch import Tensor
 
 from lit_hallu.checking import signals
-from lit_hallu.checking.fits import Fit, ModelId, find_fits, shifted, shipped_fits
+from lit_hallu.checking.fits import Fit, ModelId, Rated, find_fits, shifted, shipped_fits
 from lit_hallu.checking.signals import INSTRUCTION, Query
 from lit_hallu.checking.verifiers import Verifier
 from lit_hallu.errors import OptionError
@@ -22,10 +21,12 @@ from lit_hallu.objects.answers import question
 class Fitted(Verifier):
     """A logistic regression on `signals`, which `calibrate` fits for a model and writes to the file `fit`.
 
-    Without that file it takes the shipped weights of exactly this model, and failing those `unfitted`.
+    Args:
+        fit: a `fits.json`. Without it, the shipped weights of exactly this model serve, and failing those `unfitted`.
     """
 
     fit: str | Path | None = None
+    subject: ClassVar[Rated] = "objects"  # which claims this copy rates
 
     def signals(self, queries: Sequence[Query], names: Collection[str] | None = None) -> dict[str, Tensor]:
         """By name, a number (queries,) or a state (queries, width). `names` says which are needed; None is all."""
@@ -43,18 +44,15 @@ class Fitted(Verifier):
         """Those whose outputs are the signals."""
         return {"model": ModelId.of(self.backbone, full)}
 
-    def setup(self) -> None:
-        vars(self).pop("fitted", None)
-
     def stored_fits(self) -> list[Fit]:
         """Those of the file `fit`. For claims that it does not cover, the shipped ones serve."""
-        fits = [fit for fit in find_fits(self.name, self.models(), self.fit) if fit.claims == self.claims]
-        return fits or [fit for fit in find_fits(self.name, self.models()) if fit.claims == self.claims]
+        fits = [fit for fit in find_fits(self.name, self.models(), self.fit) if fit.claims == self.subject]
+        return fits or [fit for fit in find_fits(self.name, self.models()) if fit.claims == self.subject]
 
-    @property
-    def claims(self) -> Literal["objects", "details"]:
-        """Which claims this copy rates. Each has weights and a threshold of its own."""
-        return "objects"
+    def variant(self, **attributes: Any) -> Self:
+        changed = super().variant(**attributes)
+        vars(changed).pop("fitted", None)
+        return changed
 
     def choose_fit(self) -> Fit:
         return next(iter(self.stored_fits()), None) or self.unfitted()
@@ -69,7 +67,7 @@ class Fitted(Verifier):
 
     @property
     def is_probability(self) -> bool:
-        return bool(self.fitted.models)
+        return bool(self.fitted.models) or not self.models()
 
     def risk(self, confidence: float) -> float:
         return shifted(1 - confidence, self.fitted.rate_shift) if self.is_probability else super().risk(confidence)
@@ -78,11 +76,18 @@ class Fitted(Verifier):
         return self.fitted(self.signals(queries, self.fitted.weights.keys()))
 
     def notes(self) -> list[str]:
-        if not self.fitted.models:
+        if not self.fitted.has_labels:
+            return [
+                f"The verifier {self.name} has calibrated itself on {self.fitted.fitted_on}. It ranks claims well, "
+                "but its rates are rough. `lit-hallu calibrate labels=FILE` fits it to an audit's labels."
+            ]
+        if not self.is_probability:
             return [
                 f"The verifier {self.name} has no fitted weights for {self.models()['model'].name}, so its confidence "
                 f"is {self.fitted.fitted_on}, and is no calibrated probability. `lit-hallu calibrate` fits it."
             ]
+        if "model" not in self.fitted.models:
+            return []
         then, processor = self.fitted.models["model"].processor, self.backbone.chat.processor.image_processor
         now = {name: getattr(processor, name, value) for name, value in then.items()} | self.backbone.settings.processor
         if now != then:
@@ -102,27 +107,29 @@ class Fitted(Verifier):
 class AllKinds(Fitted):
     """A fitted verifier whose signals come from `Query.question`, so that it can rate details too."""
 
-    _claims: Literal["objects", "details"] = "objects"
-
-    @property
-    def claims(self) -> Literal["objects", "details"]:
-        return self._claims
+    def about(self, subject: Rated) -> Self:
+        """The copy that rates those claims."""
+        return self.variant(subject=subject)
 
     def for_details(self) -> Self:
-        twin = copy.copy(self)
-        twin._claims = "details"
-        vars(twin).pop("fitted", None)
-        return twin
-
-    def notes(self) -> list[str]:
-        notes = super().notes()
-        if self.is_probability and not self.for_details().is_probability:
-            notes.append("The verifier has fitted weights for objects, but none for details. Calibrate it again.")
-        return notes
+        return self.about("details")
 
     def describe(self) -> dict[str, Any]:
         described = super().describe()
         return described | {"details": Fitted.describe(self.for_details())["fitted"]} if self._backbone else described
+
+
+class Wording(AllKinds):
+    """A blind baseline, which knows only how often claims with these words were false. It runs no model."""
+
+    def models(self, full: bool = False) -> dict[str, ModelId]:
+        return {}
+
+    def signals(self, queries: Sequence[Query], names: Collection[str] | None = None) -> dict[str, Tensor]:
+        return {"wording": signals.wording(queries)}
+
+    def unfitted(self) -> Fit:
+        return Fit(verifier=self.name, fitted_on="nothing", weights={"wording": [0.0] * signals.WORDING_WIDTH})
 
 
 class Probe(Fitted):
@@ -142,10 +149,13 @@ class Probe(Fitted):
 
 @dataclass(eq=False, kw_only=True)
 class Combined(Fitted):
-    """A logistic regression on three answers of the model. `weights` overrides its `bias` or a signal's weight.
+    """A logistic regression on three answers of the model.
 
     The signals are the Yes/No margin with an instruction (`question`) and without (`bare_question`), and the
     log-probability of naming the object (`naming`).
+
+    Args:
+        weights: values that replace the fitted `bias`, or the weight of a signal.
 
     >>> Combined(weights={"bias": 2.0, "naming": 0.3}).name
     'combined'

@@ -1,8 +1,10 @@
-"""What a frozen model reveals about a named object. Each function gives a number or a state for each query.
+"""What a frozen model reveals about a claim. Each function gives a number or a state for each query.
 
 All use the untouched head, so that a threshold holds with any trained one.
 """
 
+import re
+import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -10,7 +12,9 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from lit_hallu.backbone import Backbone
+from lit_hallu.backbone import Backbone, Row
+from lit_hallu.backbone.engine import Engine
+from lit_hallu.backbone.interventions import Capture, Site
 from lit_hallu.claims import Claim, is_there
 from lit_hallu.data.pictures import Picture
 from lit_hallu.errors import UserError
@@ -24,6 +28,8 @@ INSTRUCTION = " Answer yes or no."
 NAME_ONE = "Name an object in the image."
 CONTEXT = {"word_state", "word_odds", "position"}
 _LABEL = "Verifying"
+_PROBED_DEPTH = 0.6  # of the layers. On both SmolVLMs, probes tell true claims from false ones best there
+WORDING_WIDTH = 1024
 
 
 @dataclass(frozen=True)
@@ -74,14 +80,36 @@ def run_together(backbone: Backbone, *groups: Sequence[Exchange]) -> None:
     backbone.cache_states([exchange for group in groups for exchange in group], _LABEL, keep_images=True)
 
 
-def asking(backbone: Backbone, queries: Sequence[Query], wording: Callable[[Query], str]) -> list[Exchange]:
+def asking(backbone: Backbone, queries: Sequence[Query], worded: Callable[[Query], str]) -> list[Exchange]:
     yes = tuple(backbone.chat.yes_no[:1])
-    return [Exchange(Prompt(query.prompt.picture, wording(query)), yes) for query in queries]
+    return [Exchange(Prompt(query.prompt.picture, worded(query)), yes) for query in queries]
 
 
-def answer_states(backbone: Backbone, questions: Sequence[Exchange]) -> Tensor:
-    """(questions, hidden): the state from which each question is answered."""
-    return read_off(backbone, questions, lambda states, _: states[0])
+def question_states(backbone: Backbone, questions: Sequence[Exchange]) -> tuple[Tensor, Tensor]:
+    """Both (questions, hidden): the state from which each is answered, and a middle layer's mean over its tokens."""
+
+    def compute(engine: Engine, rows: list[Row]) -> list[dict[str, Tensor]]:
+        site = Site(int(_PROBED_DEPTH * (len(engine.sites.blocks) - 1)), tokens="text")
+        capture = Capture(engine.sites, rows, [site], mean=True)
+        finals = engine.answer_states(rows, [capture])
+        pairs = zip(finals, capture.result(site), strict=True)
+        return [backbone.finite({"answer": final[0], "question": mean.clone()}) for final, mean in pairs]
+
+    backbone.refresh()
+    keys = [backbone.key("question", _PROBED_DEPTH, each.prompt.key) for each in questions]
+    backbone.fill(dict(zip(keys, questions, strict=True)), compute, _LABEL, keep_images=True)
+    entries = [{name: state.to(torch.float32, copy=True) for name, state in backbone.store[key].items()} for key in keys]
+    return torch.stack([each["answer"] for each in entries]), torch.stack([each["question"] for each in entries])
+
+
+def wording(queries: Sequence[Query]) -> Tensor:
+    """(queries, width): which words each question has, hashed. "Standing" is false more often than "large" is."""
+    columns = torch.zeros(len(queries), WORDING_WIDTH)
+    for row, query in zip(columns, queries, strict=True):
+        words = re.findall(r"[\w']+", query.question.lower())
+        features = [*words, f"kind {query.claim.kind if query.claim else 'object'}", f"last {words[-1:]}"]
+        row[[zlib.crc32(each.encode()) % WORDING_WIDTH for each in features]] = 1
+    return columns
 
 
 def margin_of(backbone: Backbone, states: Tensor) -> Tensor:
@@ -90,7 +118,7 @@ def margin_of(backbone: Backbone, states: Tensor) -> Tensor:
 
 
 def margins(backbone: Backbone, questions: Sequence[Exchange]) -> Tensor:
-    return margin_of(backbone, answer_states(backbone, questions))
+    return margin_of(backbone, read_off(backbone, questions, lambda states, _: states[0]))
 
 
 def naming(backbone: Backbone, queries: Sequence[Query], request: str = NAME_ONE) -> list[Exchange]:

@@ -1,6 +1,5 @@
-"""How sure can we be that a named object is in the image?"""
+"""The base of all verifiers, which say how sure we can be of a claim; and those that need no fitted weights."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self
@@ -27,7 +26,8 @@ Threshold = Annotated[float, Field(ge=-1, le=2.5)]
 class Verifier(Bindable):
     """Once bound, it takes queries and returns a confidence for each. Subclass it and write `confidences`.
 
-    An object at or below `threshold` is doubted. None leaves the threshold to the verifier.
+    Args:
+        threshold: a claim at or below this confidence is doubted. None leaves the threshold to the verifier.
 
     >>> class Early(Verifier):
     ...     def confidences(self, queries):
@@ -47,9 +47,7 @@ class Verifier(Bindable):
 
     def with_threshold(self, threshold: float) -> Self:
         """A copy that stays bound, if this one is."""
-        twin = copy.copy(self)
-        twin.threshold = checked("threshold", Threshold, threshold)
-        return twin
+        return self.variant(threshold=checked("threshold", Threshold, threshold))
 
     def for_any_text(self) -> Self:
         """The verifier to use on text that the model may not have written."""
@@ -78,7 +76,11 @@ class Verifier(Bindable):
         return False
 
     def confidences(self, queries: Sequence[Query]) -> Sequence[float] | Tensor:
-        """Higher means more likely present. There is at least one query."""
+        """A number for each query, which is higher where its claim is more likely true.
+
+        Args:
+            queries: at least one. Each has the `prompt` with its picture, the `reply`, and the `mention` in it.
+        """
         raise NotImplementedError
 
     def __call__(self, queries: Sequence[Query]) -> list[float]:
@@ -128,7 +130,11 @@ class Question(Verifier):
 
 @dataclass(eq=False, kw_only=True)
 class ClipScore(Verifier):
-    """2.5 * max(cosine, 0) between the image and the object's name (Hessel et al., 2021), by `clip_model`."""
+    """2.5 * max(cosine, 0) between the image and the object's name (Hessel et al., 2021).
+
+    Args:
+        clip_model: a contrastive model, as a hub id or a folder.
+    """
 
     clip_model: str = "openai/clip-vit-base-patch32"
 
