@@ -31,7 +31,7 @@ class Checker(AllKinds):
         context: also use the state after the claim in the text, its probability there and its position. By default
             these serve only while the model writes, since they would hold another system's style against it.
         second_model: another model that is asked too: a shipped config, a hub id or a folder.
-        detector: an OWL-ViT or OWLv2, which looks for each object.
+        detector: an OWL-ViT or OWLv2, which looks for each object, and for where it is.
         matcher: a contrastive model such as SigLIP, which compares each object's name with the image.
 
     >>> Checker(second_model="smolvlm500m", detector="google/owlvit-base-patch32", context=False).name
@@ -113,6 +113,8 @@ class Checker(AllKinds):
         for role, helper in self._helpers.items():
             if role in names if names else self.subject == "objects":
                 values[role] = signals.by_helper(self.backbone, queries, helper, f"Asking the {helper.role}")
+            elif isinstance(helper, BoxScorer) and (names is None or signals.LAYOUT[0] in names):
+                values |= signals.layout(self.backbone, queries, helper)
         return values
 
     def notes(self) -> list[str]:

@@ -8,12 +8,14 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from lit_hallu.backbone import Backbone, Row
 from lit_hallu.backbone.engine import Engine
+from lit_hallu.backbone.helpers import BoxScorer
 from lit_hallu.backbone.interventions import Capture, Site
 from lit_hallu.claims import Claim, is_there
 from lit_hallu.data.pictures import Picture
@@ -27,6 +29,7 @@ DESCRIBE = "Please describe this image in detail."
 INSTRUCTION = " Answer yes or no."
 NAME_ONE = "Name an object in the image."
 CONTEXT = {"word_state", "word_odds", "position"}
+LAYOUT = ("box_side", "box_centre", "box_depth")
 _LABEL = "Verifying"
 _PROBED_DEPTH = 0.6  # of the layers. On both SmolVLMs, probes tell true claims from false ones best there
 WORDING_WIDTH = 1024
@@ -181,7 +184,7 @@ def context(backbone: Backbone, queries: Sequence[Query]) -> dict[str, Tensor]:
 def by_helper(
     backbone: Backbone,
     queries: Sequence[Query],
-    helper: Callable[[Picture, Sequence[str]], list[float]],
+    helper: Callable[[Picture, Sequence[str]], list[Any]],
     label: str = _LABEL,
 ) -> Tensor:
     """What a detector or a contrastive model gives "a photo of a WORD". It sees each image once, on the first rank."""
@@ -189,8 +192,8 @@ def by_helper(
     for query in queries:
         words.setdefault(query.prompt.picture, {})[query.mention.word] = None
 
-    def score() -> list[float]:
-        scores: dict[tuple[Picture | None, str], float] = {}
+    def score() -> list[Any]:
+        scores: dict[tuple[Picture | None, str], Any] = {}
         for picture, asked in progress(label, words.items(), unit="image"):
             if picture is None:
                 raise UserError("A helper model needs an image for each text.")
@@ -199,3 +202,23 @@ def by_helper(
         return [scores[query.prompt.picture, query.mention.word] for query in queries]
 
     return torch.tensor(backbone.ranks.first(score))
+
+
+def layout(backbone: Backbone, queries: Sequence[Query], detector: BoxScorer) -> dict[str, Tensor]:
+    """The signals in `LAYOUT`: how far the box of a position's subject lies towards the place that is claimed.
+
+    Each is 0 for a claim that names no such place. A hand's left and right are not the picture's.
+    """
+    values, placed = torch.zeros(len(queries), len(LAYOUT)), {}
+    for at, query in enumerate(queries):
+        words, claim = set(re.findall(r"\w+", query.question.lower())), query.claim
+        if claim and claim.kind == "position" and claim.about and "hand" not in words:
+            is_central = bool(words & {"center", "centre", "middle"})
+            signs = ("right" in words) - ("left" in words), is_central, ("foreground" in words) - ("background" in words)
+            if any(signs):
+                subject = query.reply.text[slice(*claim.about[0])].lower()
+                values[at], placed[at] = torch.tensor(signs), replace(query, mention=replace(query.mention, word=subject))
+    if placed:
+        x, y, _, height = by_helper(backbone, list(placed.values()), detector.best_boxes, "Locating").T
+        values[list(placed)] *= torch.stack([x - 0.5, 0.15 - (x - 0.5).abs(), y + height / 2 - 0.75], 1)
+    return dict(zip(LAYOUT, values.T, strict=True))

@@ -1,9 +1,11 @@
 """Open-vocabulary detectors: where an object is, and whether it is there at all."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from lit_hallu.backbone.helpers.base import HELPER_HINT, Helper
 from lit_hallu.data.pictures import Picture
@@ -51,8 +53,19 @@ class BoxScorer(Helper):
             raise UserError(f"The checker's detector must be an OWL-ViT or OWLv2, which {self.name} is not.")
         return AutoModelForZeroShotObjectDetection
 
-    @torch.no_grad()
     def __call__(self, picture: Picture, texts: Sequence[str]) -> list[float]:
+        return self._logits(picture, texts)[0].amax(0).tolist()
+
+    @torch.no_grad()
+    def best_boxes(self, picture: Picture, texts: Sequence[str]) -> list[list[float]]:
+        """Each text's best box: the x and y of its centre, its width and its height, as shares of the model's input."""
+        logits, features = self._logits(picture, texts)
+        side = math.isqrt(features.shape[1])
+        return self.model.box_predictor(features, features.unflatten(1, (side, side)))[0, logits.argmax(0)].tolist()
+
+    @torch.no_grad()
+    def _logits(self, picture: Picture, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
+        """(boxes, texts), and the boxes' features."""
         model = self.model
         towers = getattr(model, model.config.model_type)
         words = self.text_features(
@@ -61,4 +74,4 @@ class BoxScorer(Helper):
         boxes = self.image_features(
             picture, lambda pixels: model.image_embedder(pixels["pixel_values"])[0].flatten(1, 2)
         )  # (1, boxes, width)
-        return model.class_predictor(boxes, words[None])[0][0].float().amax(0).tolist()
+        return model.class_predictor(boxes, words[None])[0][0].float(), boxes
