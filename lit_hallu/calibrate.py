@@ -1,14 +1,15 @@
-"""Choose the verifier, its weights and its threshold for a model, from annotations or from an audit's labels.
+"""Choose the verifier, its weights and its threshold for a model, from labels, annotations or photos alone.
 
-usage: lit-hallu calibrate model=NAME|model.name=ID data.root=DIR|labels=FILE [key=value ...]
+usage: lit-hallu calibrate model=NAME|model.name=ID labels=FILE|data.root=DIR|images=DIR [key=value ...]
 
 examples:
   lit-hallu calibrate model=qwen25vl7b data.root=coco data.max_train=200 out=calibration
   lit-hallu calibrate model=qwen25vl7b labels=labels.jsonl images=photos verify.method=checker out=calibration
+  lit-hallu calibrate model=qwen25vl7b images=photos out=calibration
   lit-hallu caption recipe=calibration/calibrated.yaml images=photos decoder=filter_aggregate
 
 often set: verify.compare (the verifiers to choose from), verify.method (just this one), verify.keep_true (the share
-  of true objects to keep), head.
+  of true claims to keep), head.
 """
 
 from typing import TYPE_CHECKING

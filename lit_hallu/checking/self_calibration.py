@@ -25,20 +25,26 @@ _LEAST_AUROC = 60  # own photo against another. Below it the photos are too alik
 _UNDOUBTED = 0.85  # of the model's own claims. So at most about 15% of the true ones are doubted, however few are false
 
 
+def calibration_photos(pictures: Sequence[Picture]) -> list[Picture]:
+    """A sample of distinct photos, which their order and their names do not change."""
+    distinct = {picture.key: picture for picture in pictures}
+    return [distinct[key] for key in sorted(distinct)[:_MOST_PHOTOS]]
+
+
 def self_calibrated(verifier: AllKinds, pictures: Sequence[Picture]) -> Fit | None:
     """A fit on the signals that the verifier uses unfitted. None if these photos cannot give one."""
-    photos = sorted({picture.key: picture for picture in pictures}.items())[:_MOST_PHOTOS]
+    photos = calibration_photos(pictures)
     if len(photos) < FEWEST_PHOTOS:
         return None
-    prompts = [Prompt(picture, DESCRIBE) for _, picture in photos]
+    prompts = [Prompt(picture, DESCRIBE) for picture in photos]
     replies = verifier.backbone.generate(prompts, _CAPTION_TOKENS, label="Calibrating")
     own, elsewhere, keys = [], [], []
-    for (key, picture), (_, other), reply in zip(photos, [*photos[1:], photos[0]], replies, strict=True):
+    for picture, other, reply in zip(photos, [*photos[1:], photos[0]], replies, strict=True):
         for claim in find_claims(reply.text):
             if not claim.denied and claim.names_object == (verifier.subject == "objects"):
                 own.append(query_of(picture, reply.text, None, claim))
                 elsewhere.append(query_of(other, reply.text, None, claim))
-                keys.append(key)
+                keys.append(picture.key)
     if len(own) < _FEWEST_CLAIMS:
         return None
     is_own = torch.arange(2 * len(own)) < len(own)

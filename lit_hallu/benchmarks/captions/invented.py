@@ -51,14 +51,16 @@ def scores_of(totals: Tensor, details: bool) -> dict[str, Tensor]:
     }
 
 
-def rate_notes(verifier: Verifier) -> list[str]:
+def rate_notes(verifier: Verifier, details: bool = False) -> list[str]:
     """What a reader of the rates must know."""
     basis = (
         "The rate is a model's estimate. Its interval covers the choice of photos, and not the checker's own error."
         if verifier.is_probability
         else "These confidences are no fitted probabilities, so the invented rate is just the share that is doubted."
     )
-    return [*verifier.notes(), basis]
+    of_details = verifier.for_details() if details else None
+    on_details = [note for note in of_details.notes() if note not in verifier.notes()] if of_details else []
+    return [*verifier.notes(), *(f"For details: {note}" for note in on_details), basis]
 
 
 def invented_outcome(

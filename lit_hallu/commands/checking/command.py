@@ -133,7 +133,8 @@ def check_answers(settings: Settings) -> Results:
             deque(records(), maxlen=0)
         others = {"labels": agreement(labelled, verifier, claims)} if labelled else {}
         source = {"command": "check", "answers_file": answers or ", ".join(labels), "data": {"root": images}}
-        results = summary.results(folder, rate_notes(verifier), others, source | parts | {"kinds": list(kinds)})
+        notes = rate_notes(verifier, details=set(kinds) != {"object"})
+        results = summary.results(folder, notes, others, source | parts | {"kinds": list(kinds)})
         results.notes += [*(rows.notes if isinstance(rows, TextRows) else ()), *backbone.notes]
         results.notes.append(f"Each text's claims are in {folder / 'checked.jsonl'}")
         if ranks.rank == 0:
