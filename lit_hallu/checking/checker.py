@@ -118,5 +118,7 @@ class Checker(AllKinds):
         return values
 
     def notes(self) -> list[str]:
-        idle = [f"verify.{role}" for role in self._helpers if role not in self.fitted.weights and self.subject == "objects"]
+        idle = [
+            f"verify.{role}" for role in self._helpers if role not in self.fitted.weights and self.subject == "objects"
+        ]
         return super().notes() + [f"Until the checker is fitted, it does not use {' or '.join(idle)}."] * bool(idle)

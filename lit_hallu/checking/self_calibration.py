@@ -42,8 +42,8 @@ def self_calibrated(verifier: AllKinds, pictures: Sequence[Picture]) -> Fit | No
     for picture, other, reply in zip(photos, [*photos[1:], photos[0]], replies, strict=True):
         for claim in find_claims(reply.text):
             if not claim.denied and claim.names_object == (verifier.subject == "objects"):
-                own.append(query_of(picture, reply.text, None, claim))
-                elsewhere.append(query_of(other, reply.text, None, claim))
+                own.append(query_of(picture, reply.text, claim))
+                elsewhere.append(query_of(other, reply.text, claim))
                 keys.append(picture.key)
     if len(own) < _FEWEST_CLAIMS:
         return None

@@ -58,11 +58,14 @@ class Query:
         return self.claim.question if self.claim else is_there(self.written)
 
 
-def query_of(picture: Picture, text: str, mention: Mention | None, claim: Claim | None = None) -> Query:
+def mention_of(claim: Claim) -> Mention:
+    """Where the text first makes the claim."""
+    return Mention(claim.start, claim.end, claim.word.lower(), claim.word.lower())
+
+
+def query_of(picture: Picture, text: str, about: Mention | Claim) -> Query:
     """For a text that any system may have written, to any prompt. The model reads it as its own description."""
-    if mention is None:
-        assert claim
-        mention = Mention(claim.start, claim.end, claim.word.lower(), claim.word.lower())
+    mention, claim = (mention_of(about), about) if isinstance(about, Claim) else (about, None)
     return Query(Prompt(picture, DESCRIBE), Reply(text, None), mention, claim)
 
 
@@ -101,7 +104,9 @@ def question_states(backbone: Backbone, questions: Sequence[Exchange]) -> tuple[
     backbone.refresh()
     keys = [backbone.key("question", _PROBED_DEPTH, each.prompt.key) for each in questions]
     backbone.fill(dict(zip(keys, questions, strict=True)), compute, _LABEL, keep_images=True)
-    entries = [{name: state.to(torch.float32, copy=True) for name, state in backbone.store[key].items()} for key in keys]
+    entries = [
+        {name: state.to(torch.float32, copy=True) for name, state in backbone.store[key].items()} for key in keys
+    ]
     return torch.stack([each["answer"] for each in entries]), torch.stack([each["question"] for each in entries])
 
 
@@ -214,10 +219,17 @@ def layout(backbone: Backbone, queries: Sequence[Query], detector: BoxScorer) ->
         words, claim = set(re.findall(r"\w+", query.question.lower())), query.claim
         if claim and claim.kind == "position" and claim.about and "hand" not in words:
             is_central = bool(words & {"center", "centre", "middle"})
-            signs = ("right" in words) - ("left" in words), is_central, ("foreground" in words) - ("background" in words)
+            signs = (
+                ("right" in words) - ("left" in words),
+                is_central,
+                ("foreground" in words) - ("background" in words),
+            )
             if any(signs):
                 subject = query.reply.text[slice(*claim.about[0])].lower()
-                values[at], placed[at] = torch.tensor(signs), replace(query, mention=replace(query.mention, word=subject))
+                values[at], placed[at] = (
+                    torch.tensor(signs),
+                    replace(query, mention=replace(query.mention, word=subject)),
+                )
     if placed:
         x, y, _, height = by_helper(backbone, list(placed.values()), detector.best_boxes, "Locating").T
         values[list(placed)] *= torch.stack([x - 0.5, 0.15 - (x - 0.5).abs(), y + height / 2 - 0.75], 1)

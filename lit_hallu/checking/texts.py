@@ -6,13 +6,14 @@ from dataclasses import replace
 
 from lit_hallu.backbone import Backbone
 from lit_hallu.checking.checker import Checker
-from lit_hallu.checking.extraction import OTHER_LANGUAGES, Extractor
-from lit_hallu.checking.signals import Query, query_of
+from lit_hallu.checking.extraction import OTHER_LANGUAGES, Extraction, Extractor
+from lit_hallu.checking.signals import DESCRIBE, Query, mention_of
 from lit_hallu.checking.verifiers import Verifier
 from lit_hallu.claims import KINDS, Claim, checked_kinds, find_claims
 from lit_hallu.components import make
 from lit_hallu.data.pictures import Picture
 from lit_hallu.errors import UserError
+from lit_hallu.messages import Prompt, Reply
 from lit_hallu.objects.english.language import refuse_unread
 from lit_hallu.objects.replies import answer_in_place
 
@@ -45,6 +46,34 @@ def _weighted(claims: Sequence[Claim]) -> list[Claim]:
     return weighted
 
 
+def check_replies(
+    prompts: Sequence[Prompt],
+    replies: Sequence[Reply],
+    extractions: Sequence[Extraction],
+    verifier: Verifier,
+    kinds: Iterable[str] | None = None,
+    questions: Sequence[str | None] | None = None,
+) -> list[list[Claim]]:
+    """As `check_texts`, with a bound verifier, for replies whose objects have been found already."""
+    of_details = verifier.for_details()
+    wanted = (KINDS if of_details else ("object",)) if kinds is None else checked_kinds(kinds)
+    if not of_details and set(wanted) != {"object"}:
+        raise UserError(f"The verifier {verifier.name} checks objects alone. For other kinds, use the checker.")
+    asked: dict[Verifier, list[tuple[int, Query]]] = {}
+    for row, (prompt, reply, extraction) in enumerate(zip(prompts, replies, extractions, strict=True)):
+        nouns = {mention.start: mention for mention in extraction.mentions}
+        for claim in find_claims(reply.text, questions[row] if questions else None, extraction.mentions):
+            noun = nouns.get(claim.start) if claim.names_object else None
+            judge = verifier if claim.kind == "object" else of_details
+            if judge and claim.kind in wanted and (noun or of_details):
+                asked.setdefault(judge, []).append((row, Query(prompt, reply, noun or mention_of(claim), claim)))
+    claims: list[list[Claim]] = [[] for _ in replies]
+    for judge, pairs in asked.items():
+        for (row, _), claim in zip(pairs, _rated([query for _, query in pairs], judge), strict=True):
+            claims[row].append(claim)
+    return list(map(_weighted, claims))
+
+
 def check_texts(
     backbone: Backbone,
     pictures: Sequence[Picture],
@@ -75,23 +104,7 @@ def check_texts(
     languages = extractor.unknown_languages(texts)
     if not skip_unread:
         refuse_unread(languages, [repr(text[:20]) for text in texts], OTHER_LANGUAGES, share=0)
-    of_objects = make("verifier", verifier or Checker, Verifier).bind(backbone).for_any_text()
-    of_details = of_objects.for_details()
-    wanted = (KINDS if of_details else ("object",)) if kinds is None else checked_kinds(kinds)
-    if not of_details and set(wanted) != {"object"}:
-        raise UserError(f"The verifier {of_objects.name} checks objects alone. For other kinds, use the checker.")
-
+    bound = make("verifier", verifier or Checker, Verifier).bind(backbone).for_any_text()
     answers = ["" if language else answer_in_place(text) for text, language in zip(texts, languages, strict=True)]
-    asked: dict[Verifier, list[tuple[int, Query]]] = {}
-    for row, extraction in enumerate(extractor(answers)):
-        nouns = {mention.start: mention for mention in extraction.mentions}
-        for claim in find_claims(answers[row], questions[row], extraction.mentions):
-            noun = nouns.get(claim.start) if claim.names_object else None
-            judge = of_objects if claim.kind == "object" else of_details
-            if judge and claim.kind in wanted and (noun or of_details):
-                asked.setdefault(judge, []).append((row, query_of(pictures[row], texts[row], noun, claim)))
-    claims: list[list[Claim]] = [[] for _ in texts]
-    for judge, pairs in asked.items():
-        for (row, _), claim in zip(pairs, _rated([query for _, query in pairs], judge), strict=True):
-            claims[row].append(claim)
-    return list(map(_weighted, claims))
+    prompts, replies = [Prompt(picture, DESCRIBE) for picture in pictures], [Reply(each, None) for each in answers]
+    return check_replies(prompts, replies, extractor(answers), bound, kinds, questions)

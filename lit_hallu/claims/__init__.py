@@ -2,7 +2,7 @@
 
 from lit_hallu.claims.claim import DETAILS, KINDS, Claim, checked_kinds, false_rate, text_confidence
 from lit_hallu.claims.finding import find_claims
-from lit_hallu.claims.repairing import repair
+from lit_hallu.claims.repairing import repair, repaired_sentences
 from lit_hallu.claims.wording import is_there
 
 __all__ = [
@@ -14,5 +14,6 @@ __all__ = [
     "find_claims",
     "is_there",
     "repair",
+    "repaired_sentences",
     "text_confidence",
 ]

@@ -24,6 +24,7 @@ def _with_article(noun: str) -> str:
 
 class _Repair:
     def __init__(self, text: str, claims: Sequence[Claim]) -> None:
+        self.names_from = 0  # a pronoun for a noun before this offset is written as that noun
         false = [claim for claim in claims if claim.invented]
         self.named_once = [c for c in claims if c.names_object and not c.invented and len(c.mentions) == 1]
         self.text, self.reading = text, Reading(answer_in_place(text))
@@ -55,7 +56,7 @@ class _Repair:
 
     def _whole(self, phrase: Phrase) -> str:
         referent = self.reading.referents.get(phrase)
-        if referent and referent.phrase in self.dropped:  # the noun that a pronoun stood for is gone
+        if referent and referent.phrase and (referent.phrase in self.dropped or referent.phrase.end < self.names_from):
             pronouns = ("they",) if referent.plural else ("he", "she", "it")
             if phrase.text in pronouns:
                 return f"the {referent.name}"
@@ -119,6 +120,20 @@ class _Repair:
         if written.count("**") % 2 > self.text.count("**", start, end) % 2:  # a bold phrase has lost one of its ends
             written = written.replace("**", "")
         return re.sub(r" ?\*{4}", "", written) if remains else ""
+
+
+def repaired_sentences(text: str, claims: Sequence[Claim]) -> list[str]:
+    """What `repair` leaves of each sentence, with a noun in place of "he" or "it", so that it can stand anywhere.
+
+    >>> from lit_hallu.claims import find_claims
+    >>> repaired_sentences("A man waits. He is old.", find_claims("A man waits. He is old."))
+    ['A man waits. ', 'The man is old.']
+    """
+    editor, sentences = _Repair(text, claims), []
+    for start, end in units(text, "sentence"):
+        editor.names_from = start
+        sentences.append(editor.sentence(start, end))
+    return sentences
 
 
 def repair(text: str, claims: Sequence[Claim]) -> str:

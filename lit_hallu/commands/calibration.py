@@ -1,4 +1,4 @@
-"""`calibrate`: fit each verifier to labelled claims, or the checker to photos alone, and write a recipe with the best."""
+"""`calibrate`: fit verifiers to labelled claims, or the checker to photos alone, and write a recipe that uses them."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence

@@ -1,11 +1,13 @@
-"""Self-Validation's first stage: sampled captions, with a confidence for each of their objects."""
+"""Self-Validation's first stage: sampled captions, with a confidence for each of their claims."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from lit_hallu.checking.extraction import Finder
-from lit_hallu.checking.verifiers import Query, Verifier
+from lit_hallu.checking.texts import check_replies
+from lit_hallu.checking.verifiers import Verifier
+from lit_hallu.claims import Claim
 from lit_hallu.messages import Prompt, Reply
 from lit_hallu.objects.lexicon import Mention
 
@@ -16,6 +18,7 @@ class Checked:
     mentions: list[Mention]
     confidence: dict[str, float]  # for each word, that its object is in the picture
     unparsed: bool = False  # whether the model's list of objects could not be parsed
+    claims: Sequence[Claim] = ()
 
     @property
     def score(self) -> float | None:
@@ -24,7 +27,9 @@ class Checked:
         return sum(values) / len(values) if values else None
 
     def record(self) -> dict[str, Any]:
-        return {"text": self.reply.text, "objects": self.confidence, "score": self.score, "unparsed": self.unparsed}
+        record = {"text": self.reply.text, "objects": self.confidence, "score": self.score, "unparsed": self.unparsed}
+        details = {claim.statement: claim.confidence for claim in self.claims if claim.kind != "object"}
+        return record | ({"details": details} if details else {})
 
 
 def best(candidates: Sequence[Checked]) -> int:
@@ -32,15 +37,14 @@ def best(candidates: Sequence[Checked]) -> int:
     return max(range(len(candidates)), key=lambda at: (bool(candidates[at].mentions), candidates[at].score or 0))
 
 
-def check(prompts: Sequence[Prompt], replies: Sequence[Reply], extractor: Finder, verifier: Verifier) -> list[Checked]:
-    """Finds and rates the objects of each reply. A word is verified once, where it first occurs."""
+def check(
+    prompts: Sequence[Prompt], replies: Sequence[Reply], extractor: Finder, verifier: Verifier, details: bool = False
+) -> list[Checked]:
+    """Finds and rates each reply's objects, and with `details` all else that the verifier can rate."""
     extractions = extractor([reply.text for reply in replies])
-    queries: dict[tuple[int, str], Query] = {}
-    for index, extraction in enumerate(extractions):
-        for mention in extraction.mentions:
-            queries.setdefault((index, mention.word), Query(prompts[index], replies[index], mention))
-    confidences = dict(zip(queries, verifier(list(queries.values())), strict=True))
-    return [
-        Checked(reply, each.mentions, {m.word: confidences[index, m.word] for m in each.mentions}, each.unparsed)
-        for index, (reply, each) in enumerate(zip(replies, extractions, strict=True))
-    ]
+    rated, checked = check_replies(prompts, replies, extractions, verifier, None if details else ["object"]), []
+    for reply, found, claims in zip(replies, extractions, rated, strict=True):
+        by_start = {claim.start: claim.confidence for claim in claims if claim.names_object}
+        confidence = {each.word: by_start[each.start] for each in found.mentions if each.start in by_start}
+        checked.append(Checked(reply, found.mentions, confidence, found.unparsed, claims))
+    return checked

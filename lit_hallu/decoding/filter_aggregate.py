@@ -1,4 +1,4 @@
-"""Filter-then-Aggregate: drop what names a doubtful object, and make one caption of the rest."""
+"""Filter-then-Aggregate: drop what is doubtful from several captions, and make one caption of the rest."""
 
 import re
 from collections.abc import Sequence
@@ -6,21 +6,41 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from lit_hallu.backbone import Head
-from lit_hallu.decoding.candidates import Checked, best, check
+from lit_hallu.claims import Claim, find_claims, repaired_sentences
+from lit_hallu.decoding.candidates import Checked, best
 from lit_hallu.decoding.self_validation import SelfValidation
 from lit_hallu.messages import Prompt, Reply
 from lit_hallu.objects.spans import units
 
 REQUEST = "Description from different sources:\n{}\nGiven the materials above, give the final description:"
+_LEAST_NEW = 0.3  # of a sentence's claims, or it would mostly repeat what the caption says already
 _CLOSED = re.compile(r"[.!?。！？][\"'\u201d)*]*\s*$|\n\s*$")  # noqa: RUF001
 
 
 @dataclass(frozen=True)
 class Unit:
     text: str
-    names: frozenset[str]  # the classes that it mentions
+    names: frozenset[str]  # the classes that it mentions, or the topics of its claims
     doubtful: bool
     cut_off: bool
+
+
+def _topic(claim: Claim, text: str) -> str:
+    """Two claims of one topic say the same, or contradict each other, as two colours of one shirt do."""
+    if claim.kind in ("colour", "count") and claim.about:
+        return f"{claim.kind} of {text[slice(*claim.about[0])].split()[-1].lower()}"
+    return f"{claim.kind} {claim.word.split()[-1].lower().removesuffix('s')}"
+
+
+def _repaired(caption: Checked) -> list[Unit]:
+    """A caption's sentences without their doubted claims. One of which nothing remains is doubtful."""
+    parts = []
+    for whole, text in zip(
+        split(caption, "sentence", -1), repaired_sentences(caption.reply.text, caption.claims), strict=True
+    ):
+        topics = frozenset(_topic(claim, text) for claim in find_claims(text))
+        parts.append(Unit(text or whole.text, topics, not text, whole.cut_off))
+    return parts
 
 
 def split(caption: Checked, kind: str, threshold: float) -> list[Unit]:
@@ -34,26 +54,27 @@ def split(caption: Checked, kind: str, threshold: float) -> list[Unit]:
     return parts
 
 
-def merge(candidates: Sequence[Sequence[Unit]]) -> str:
-    """The candidate that names the most verified objects, then the others' units that add one. No model is run."""
+def merge(candidates: Sequence[Sequence[Unit]], least_new: float = 0) -> str:
+    """The candidate with the most verified names, then the others' units in which over that share of them is new."""
     whole = [[unit for unit in parts if not unit.cut_off] for parts in candidates]
     first, *others = sorted(
         whole, key=lambda parts: (-len({name for unit in parts for name in unit.names}), -len(parts))
     )
     text, named = "".join(unit.text for unit in first).rstrip(), {name for unit in first for name in unit.names}
     for unit in (unit for parts in others for unit in parts):
-        if unit.names - named:
+        if len(unit.names - named) > least_new * len(unit.names):
             text, named = f"{text} {unit.text.strip()}", named | unit.names
     return text.strip()
 
 
 @dataclass(eq=False, kw_only=True)
 class FilterAggregate(SelfValidation):
-    """Drops what names a doubted object, and joins the rest. It takes the arguments of `SelfValidation` too.
+    """Drops what is doubted from each candidate, and joins the rest. It takes the arguments of `SelfValidation` too.
 
     Args:
         method: "merge" runs no model. With "text" or "image" the model rewrites the rest, without or with the image.
-        unit: how much is dropped with a doubted object: its "sentence" or its "clause".
+        unit: how much is dropped with a doubted object: its "sentence" or its "clause". With "claim", details are
+            checked too, and only the words of a doubted claim are dropped.
         recheck: whether to filter the model's rewrite again.
 
     >>> FilterAggregate(n=5, unit="clause").method
@@ -64,11 +85,15 @@ class FilterAggregate(SelfValidation):
     main_option = ("n", (2, 3, 5))
 
     method: Literal["merge", "text", "image"] = "merge"
-    unit: Literal["sentence", "clause"] = "sentence"
+    unit: Literal["sentence", "clause", "claim"] = "sentence"
     recheck: bool = True
 
+    @property
+    def checks_details(self) -> bool:
+        return self.unit == "claim"
+
     def _filter(self, caption: Checked) -> tuple[list[Unit], dict[str, Any]]:
-        parts = split(caption, self.unit, self.verifier.cutoff)
+        parts = _repaired(caption) if self.checks_details else split(caption, self.unit, self.verifier.cutoff)
         record = caption.record() | {"dropped": [unit.text.strip() for unit in parts if unit.doubtful]}
         return [unit for unit in parts if not unit.doubtful], record
 
@@ -84,7 +109,7 @@ class FilterAggregate(SelfValidation):
         if not self.recheck:
             return replies
         rechecked = []
-        for parts, record in map(self._filter, check(prompts, replies, self.extractor, self.verifier)):
+        for parts, record in map(self._filter, self.checked(prompts, replies)):
             text, cut_off = "".join(unit.text for unit in parts).strip(), any(unit.cut_off for unit in parts)
             rechecked.append(Reply(text, cut_off, details={"rechecked": [record]}))
         return rechecked
@@ -96,7 +121,10 @@ class FilterAggregate(SelfValidation):
         filtered = [[self._filter(candidate) for candidate in candidates] for candidates in sampled]
         kept = {at: [parts for parts, _ in each] for at, each in enumerate(filtered) if any(parts for parts, _ in each)}
         if self.method == "merge":
-            written = [Reply(merge(candidates), truncated=False) for candidates in kept.values()]
+            written = [
+                Reply(merge(candidates, _LEAST_NEW * self.checks_details), truncated=False)
+                for candidates in kept.values()
+            ]
         else:
             written = self._rewrite([prompts[at] for at in kept], list(kept.values()), max_new_tokens, head)
         aggregates = dict(zip(kept, written, strict=True))

@@ -12,7 +12,7 @@ from lit_hallu.checking.verifiers import Verifier
 from lit_hallu.components import Count, make
 from lit_hallu.decoding.base import Sample
 from lit_hallu.decoding.candidates import Checked, check
-from lit_hallu.messages import Prompt
+from lit_hallu.messages import Prompt, Reply
 
 if TYPE_CHECKING:
     GivenVerifier = Verifier  # what the field holds once the constructor has run
@@ -46,11 +46,18 @@ class SelfValidation(Sample):
     def notes(self, metric_lexicon: str) -> list[str]:
         return [*self.extractor.notes(metric_lexicon), *self.verifier.notes()]
 
+    @property
+    def checks_details(self) -> bool:
+        return False
+
+    def checked(self, prompts: Sequence[Prompt], replies: Sequence[Reply]) -> list[Checked]:
+        return check(prompts, replies, self.extractor, self.verifier, self.checks_details)
+
     def candidates(
         self, prompts: Sequence[Prompt], max_new_tokens: int, head: Head | None, label: str
     ) -> list[list[Checked]]:
         replies = self.backbone.generate(
             self.draws(prompts), max_new_tokens, head, label, keep_states=self.verifier.reads_captions
         )
-        checked = check([prompt for prompt in prompts for _ in range(self.n)], replies, self.extractor, self.verifier)
+        checked = self.checked([prompt for prompt in prompts for _ in range(self.n)], replies)
         return [checked[start : start + self.n] for start in range(0, len(checked), self.n)]

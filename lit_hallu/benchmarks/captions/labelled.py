@@ -73,7 +73,7 @@ class Labelled:
         objects, details = replace(self.examples, extracted=[]), Examples([], [], [])
         for caption, row in zip(self.captions, self.rows, strict=True):
             claims = find_claims(caption.text)
-            queries = {claim: query_of(caption.picture, caption.text, None, claim) for claim in claims}
+            queries = {claim: query_of(caption.picture, caption.text, claim) for claim in claims}
             for claim in claims:
                 if claim.names_object:  # the labelled objects have the singular as their word, too
                     noun = singular(claim.word) or claim.word
