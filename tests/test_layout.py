@@ -119,14 +119,9 @@ def _undescribed(target):
 
 
 API = public_api()
-PENDING = (
-    "lit_hallu.check",
-    "lit_hallu.VLM.check",
-)
-PENDING += ("lit_hallu.decoding.Decoder", "lit_hallu.decoding.Rescoring.")
 
 
-@pytest.mark.parametrize("path", [path for path in API if not path.startswith(PENDING)])
+@pytest.mark.parametrize("path", API)
 def test_the_api_reference_describes_each_argument(path):
     assert API[path].__doc__
     assert not _undescribed(API[path])

@@ -81,7 +81,9 @@ def test_an_image_gives_a_text_and_a_list_gives_a_list(vlm, pictures):
     assert vlm.ask(paths[0], ["A dog?", "A cat?"], 4) == [vlm.ask(paths[0], each, 4) for each in ("A dog?", "A cat?")]
     assert vlm.caption(paths, 8, decoder="sample") != captions
     claims = vlm.check(paths[0], text := "A dog on a bench, and no cat.")
-    assert [(each.word, text[each.start : each.end]) for each in claims] == [("dog", "dog"), ("bench", "bench")]
+    assert [(each.word, text[each.start : each.end]) for each in claims] == [
+        (word, word) for word in ("dog", "on a bench", "bench", "cat")
+    ]
     assert all(0 <= each.confidence <= 1 for each in claims)
     with pytest.raises(UserError, match="2 images came with 3 texts"):
         vlm.ask(paths, ["a", "b", "c"])

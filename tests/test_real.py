@@ -9,6 +9,7 @@ import sys
 import pytest
 from skimage import data_dir
 
+from lit_hallu import VLM
 from lit_hallu.caption import caption
 from lit_hallu.evaluate import evaluate
 from lit_hallu.files import read_json
@@ -75,3 +76,10 @@ def test_benchmarks_on_coco_photos(public_data, cache):
     assert metrics["pope/auroc"]["value"] > 70
     assert metrics["pope/unparsed"]["value"] == 0
     assert metrics["chair/precision"]["value"] > 60
+
+
+def test_false_claims_of_a_real_photo_are_marked_and_repaired(cache):
+    vlm, photo = VLM.from_pretrained("smolvlm256m", cache), f"{data_dir}/coffee.png"
+    text = "A green cup is on a saucer. The table is wooden. There is a spoon and a giraffe."
+    assert [claim.word for claim in vlm.check(photo, text) if claim.invented] == ["green", "giraffe"]
+    assert vlm.repair(photo, text) == "A cup is on a saucer. The table is wooden. There is a spoon."

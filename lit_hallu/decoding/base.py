@@ -48,10 +48,19 @@ class Decoder(Bindable):
         raise NotImplementedError
 
     def prepare(self, folder: Path, captions: Callable[[], list[str]]) -> None:
-        """One-off work before the first prompt. `captions` gives sample text, and `folder` takes any files."""
+        """One-off work before the first prompt.
+
+        Args:
+            folder: takes any files.
+            captions: gives sample text.
+        """
 
     def notes(self, metric_lexicon: str) -> list[str]:
-        """What a reader of its scores must know, given the name of the word list that they were scored with."""
+        """What a reader of its scores must know.
+
+        Args:
+            metric_lexicon: the name of the word list that they were scored with.
+        """
         return []
 
     def describe(self) -> dict[str, Any]:

@@ -65,11 +65,19 @@ class Rescoring(Decoder):
         """From logits (replies, views or layers, vocabulary), the usual ones first, to scores (replies, vocabulary).
 
         It may also return a mask, of the scores' shape, of the tokens that can be chosen.
+
+        Args:
+            logits: those of the next token.
         """
         raise NotImplementedError
 
     def score_at(self, logits: Tensor, lengths: list[int]) -> Tensor | tuple[Tensor, Tensor | None]:
-        """Write this in place of `score` for scores that depend on how many tokens each reply has so far."""
+        """Write this in place of `score` for scores that depend on how many tokens each reply has so far.
+
+        Args:
+            logits: as in `score`.
+            lengths: the tokens that each reply has so far.
+        """
         return self.score(logits)
 
     def _scores(self, logits: Tensor, lengths: list[int]) -> tuple[Tensor, Tensor | None]:

@@ -160,7 +160,8 @@ def test_another_systems_wording_does_not_move_a_confidence_unless_asked(backbon
 
     def confidences(**options):
         texts = ["A dog.", "It is calm, and on the left there is a dog."]
-        return {c.confidence for (c,) in check_texts(backbone, pictures[:1] * 2, texts, Checker(fit=path, **options))}
+        claims = check_texts(backbone, pictures[:1] * 2, texts, Checker(fit=path, **options), kinds=["object"])
+        return {claim.confidence for (claim,) in claims}
 
     assert (len(confidences()), len(confidences(context=True))) == (1, 2)
     assert Checker(fit=path).bind(backbone).reads_captions
@@ -210,8 +211,8 @@ def test_every_model_sees_an_image_once_and_its_questions_share_the_prefix(
     assert "does not use verify.detector or verify.matcher" in unfitted.notes()[-1]
     path = fitted_file(unfitted, pictures, tmp_path / "fits.json")
     assert set(read_json(path)[0]["weights"]) == {
-        *(f"{role}_{signal}" for role in ("model", "second_model") for signal in ("margin", "state")),
-        *("detector", "matcher"),
+        *(f"{role}_{signal}" for role in ("model", "second_model") for signal in ("margin", "state", "question")),
+        *("detector", "matcher", "wording"),
     }
 
     checker = Checker(fit=path, **options).bind(backbone_of("llava"))
@@ -354,7 +355,7 @@ def test_a_checker_calibrated_on_labels_serves_check_and_owns_up_to_its_photos(c
     assert "fitted on 4 of these 4 photos" in str(check(recipe, labels, images))
     shutil.copy(tmp_path / "labels.jsonl", tmp_path / "answers.jsonl")
     first = check(recipe, "answers=answers.jsonl", images)
-    assert "no fitted" not in str(first)
+    assert str(first).count("no fitted") == str(first).count("For details: The verifier checker has no fitted") == 1
     changed = [each | {"bias": each["bias"] - 1} for each in read_json(folder / "fits.json")]
     (folder / "fits.json").write_text(json.dumps(changed))
     second = check(recipe, "answers=answers.jsonl", images)

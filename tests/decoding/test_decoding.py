@@ -347,3 +347,20 @@ def test_every_object_is_checked_unless_a_word_list_is_named(name, kind, backbon
     for model in ("llava15_7b", "llava15_13b", "qwen25vl7b"):
         paper = build.extractor(Settings([f"recipe=self_validation_{model}"]))
         assert (paper.mode, paper.lexicon) == ("predefined", "standard")
+
+
+def test_claim_by_claim_only_the_doubted_words_go_and_nothing_is_said_twice(backbone_of, pictures, monkeypatch):
+    backbone = backbone_of("llava")
+    texts = [
+        "A man wears a red shirt and a tall hat. A dog sleeps on a wooden bench. There is a",
+        "A woman waits. She is holding a cup. The shirt is blue.",
+    ]
+    monkeypatch.setattr(backbone, "generate", lambda *_, **__: [Reply(text, True) for text in texts])
+    monkeypatch.setattr(
+        "lit_hallu.checking.checker.Checker.confidences",
+        lambda self, queries: [not {"tall?", "dog", "waiting?"} & set(query.question.split()) for query in queries],
+    )
+    chosen = decoder(backbone, "filter_aggregate", "aggregate.unit=claim", "sample.n=2")
+    (reply,) = chosen.generate([Prompt(pictures[0], "Describe.")], 5)
+    assert reply.text == "A man wears a red shirt and a hat. There is a woman. The woman is holding a cup."
+    assert reply.details["candidates"][0]["details"]["The man's hat is tall."] == 0
