@@ -35,11 +35,12 @@ class _Peer:
     def __init__(self, backbone: Backbone, pair: Pair) -> None:
         self.model, chat = whole_model.load(backbone, Prompt(pair.original, "Hello.")), backbone.chat
         self.layers, self.yes_no = self.model.get_decoder().layers, chat.yes_no
-        self.source, self.twin = (
+        inputs: Any = (
             backbone.engine.place(chat.inputs(picture.open(), [pair.question]))
             | {"use_cache": False, "logits_to_keep": 1}
             for picture in (pair.original, pair.counterfactual)
         )
+        self.source, self.twin = inputs
         image = (self.source["input_ids"][0] == chat.image_token).nonzero()[:, 0]
         self.where = {"image": image, "text": slice(int(image[-1]) + 1, None), "last": slice(-1, None)}
 

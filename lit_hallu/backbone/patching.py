@@ -48,14 +48,14 @@ class _Recording(Hooks):
             site_map.require(site)
         self.site_map, self.differentiates = site_map, differentiates
         self.places = list(dict.fromkeys(site.whole for site in sites))
-        self.states: dict[Site, Tensor] = {}
+        self.seen: dict[Site, Tensor] = {}
         self.outputs: dict[nn.Module, Any] = {}
 
     def _keep(self, place: Site, states: Tensor) -> Tensor:
         """The graph for the gradients starts at the lowest site."""
         starts = self.differentiates and not states.requires_grad
-        self.states[place] = states.detach().requires_grad_() if starts else states
-        return self.states[place].clone()  # Qwen3-VL adds to a block's output in place
+        self.seen[place] = states.detach().requires_grad_() if starts else states
+        return self.seen[place].clone()  # Qwen3-VL adds to a block's output in place
 
     def _keep_output(self, block: nn.Module, forward: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         output = forward(*arguments, **options)
@@ -195,7 +195,7 @@ class Sweep:
 
     def states(self, site: Site) -> Tensor:
         """(tokens, width) in fp32, at one of `sites`."""
-        return self._at(site, self._own.recording.states[site.whole])
+        return self._at(site, self._own.recording.seen[site.whole])
 
     def _trial(self, number: int, given: Any) -> _Trial:
         interventions: Sequence[Any] = checked_interventions(given)
@@ -252,7 +252,7 @@ class Sweep:
             (values,) = self._measured(engine.forward([row]))
             if not values.requires_grad:
                 raise UserError("Attribution needs a metric that is computed with torch, so that it has a gradient.")
-            seen = recording.states
+            seen = recording.seen
             found = [torch.autograd.grad(each, [*seen.values()], None, True, materialize_grads=True) for each in values]
         gradients = [dict(zip(seen, each, strict=True)) for each in found]
 

@@ -96,16 +96,16 @@ class _ImageLens(Hooks):
     """Keeps the image tokens' states after each layer, and puts them through the final norm. For a pass of one row."""
 
     def __init__(self, site_map: SiteMap) -> None:
-        self.site_map, self.states = site_map, list[Tensor]()
+        self.site_map, self.by_layer = site_map, list[Tensor]()
 
     def taps(self, layout: PassLayout) -> list[Tap]:
         of_image, norm = self.site_map.ranks("image", layout)[0] >= 0, self.site_map.final_norm
 
         def keep(states: Tensor) -> None:
-            self.states.append(states[0, of_image])
+            self.by_layer.append(states[0, of_image])
 
         def apply_norm(_: Tensor) -> None:  # within the pass, since a sharded norm has its weights only then
-            self.states = list(map(norm.forward, self.states))
+            self.by_layer = list(map(norm.forward, self.by_layer))
 
         depths = range(1, len(self.site_map.blocks) + 1)
         return [*(self.site_map.tap(Site(depth, "input"), keep) for depth in depths), Tap(norm, "input", apply_norm)]
@@ -116,5 +116,5 @@ def image_lens(engine: Engine, row: Row, head: Head) -> Iterator[Tensor]:
     """The logit lens over the image: layer by layer, each token's log-probabilities (image tokens, vocabulary)."""
     lens = _ImageLens(engine.sites)
     engine.forward([row], [lens])
-    for states in lens.states:
+    for states in lens.by_layer:
         yield head(states).log_softmax(1)

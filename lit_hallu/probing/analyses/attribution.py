@@ -64,7 +64,7 @@ def attribution(backbone: Backbone, pairs: Sequence[Pair], head: Head | None = N
         first, true = (torch.stack([scores[side + name] for name in largest + drawn], 1) for side in ("", "exact/"))
         centred = [each - each.mean(1, keepdim=True) for each in (first, true)]
         return {
-            "correlation": 100 * torch.cosine_similarity(*centred),
+            "correlation": 100 * torch.cosine_similarity(centred[0], centred[1]),
             "largest": true[:, : len(largest)].abs().mean(1),
             "control": true[:, len(largest) :].abs().mean(1),
         }
@@ -73,7 +73,6 @@ def attribution(backbone: Backbone, pairs: Sequence[Pair], head: Head | None = N
     confirmed = exact.values()
     table = [
         row | {"exact": confirmed.get(name), "checked": "largest" if name in largest else "random" * (name in drawn)}
-        for name, row in zip(values, table_of(estimated.estimates(), "layer", "head"), strict=True)
+        for name, row in zip(ranked, table_of(estimated.select(*ranked).estimates(), "layer", "head"), strict=True)
     ]
-    table.sort(key=lambda row: -abs(row["value"] or 0))
     return Analysis("attribution", scores, table, figures.attribution(table))
