@@ -8,6 +8,8 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -168,11 +170,15 @@ def at_words(backbone: Backbone, queries: Sequence[Query]) -> tuple[Tensor, Tens
     located, head = in_reply(backbone, queries), backbone.head.to(backbone.ranks.device)
     keys = backbone.cache_states([exchange for exchange, _ in located], _LABEL, keep_images=True)
     after, word_log_probs = [], []
-    for key, (_, places) in zip(keys, located, strict=True):
-        stored = backbone.store[key]
-        after.append(stored["states"][places[-1] + 1].to(torch.float32, copy=True))
-        word_log_probs.append(log_probability(head(stored["states"][places]), stored["tokens"][places]).cpu())
-    return torch.stack(after), torch.stack(word_log_probs)
+    for key, group in groupby(
+        zip(keys, located, strict=True), key=itemgetter(0)
+    ):  # the head reads a reply's words at once
+        stored, words = backbone.store[key], [places for _, (_, places) in group]
+        after.append(stored["states"][[places[-1] + 1 for places in words]].float())
+        places = [place for each in words for place in each]
+        chosen = head(stored["states"][places]).log_softmax(1)[range(len(places)), stored["tokens"][places].tolist()]
+        word_log_probs += [each.sum() for each in chosen.cpu().split(list(map(len, words)))]
+    return torch.cat(after), torch.stack(word_log_probs)
 
 
 def context(backbone: Backbone, queries: Sequence[Query]) -> dict[str, Tensor]:

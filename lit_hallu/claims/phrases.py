@@ -151,9 +151,12 @@ class _Parser:
         return items[0] if len(items) == 1 else Phrase("list", items[0].start, items[-1].end, extras=items)
 
     def listed(
-        self, item: Callable[[], Phrase | None], of_subjects: bool = False, commas: bool = True
+        self, item: Callable[[], Phrase | None], of_subjects: bool = False, commas: bool = True, articles: bool = True
     ) -> Phrase | None:
-        """Items between commas, "and" and "or". The list ends where another clause starts."""
+        """Items between commas, "and" and "or". The list ends where another clause starts.
+
+        Without `articles` it also ends at a comma before an article, as in "a bowl of rice, a cup".
+        """
         if not (first := item()):
             return None
         items = [first]
@@ -162,6 +165,7 @@ class _Parser:
             comma, conjunction = commas and self.skip(","), self.skip("and", "or", "&", "but")
             opens_phrase = self.peek().tag in ("VERB", "PREP", "ADV") or self.peek(1).word.text == "with"
             goes_on = conjunction or (comma and not opens_phrase)
+            goes_on &= articles or not (comma and self.peek().tag == "DET")
             goes_on &= items[-1].text not in vocabulary.LAYERS  # "a man in the foreground and a dog behind him"
             if not (goes_on and (of_subjects or not self.starts_clause()) and (following := item())):
                 self.at = mark
@@ -246,6 +250,8 @@ class _Parser:
             return self.since(first, "noun", [self.peek(-1)])
         if [self.peek(ahead).word.text for ahead in range(4)] == ["what", "appears", "to", "be"]:
             self.at += 4
+        elif [self.peek(ahead).word.text for ahead in range(3)] == ["what", "looks", "like"]:
+            self.at += 3
         self.skip("only", "exactly", "just")
         openers = self.take(lambda token: token.tag in ("DET", "NUM") or token.word.text == "no")
         words = self.content_words(opened=True)
@@ -267,14 +273,16 @@ class _Parser:
             # "Has a colour" and "has a roof" say nothing without their adjectives.
             is_part = words[-1].word.singular in vocabulary.PARTS and noun.opener in ("a", "an", "")
             is_property = words[-1].word.singular in vocabulary.PROPERTIES
+            is_property |= words[-1].word.singular in vocabulary.GENERIC and noun.opener in ("a", "an", "")
             (noun.needs if is_part or is_property else noun.extras).append(self.adjectives(words[:head]))
         return noun
 
     def noun(self, is_subject: bool = False) -> Phrase | None:
         """A noun with its owner and all that describes it. It needs its owner: "the dog's tail", "a slice of cake"."""
-        follows_with = self.peek(-1).word.text == "with" or (
+        follows_with = self.peek(-1).word.text in ("with", *_HAVE) or (
             self.peek(-1).tag == "CONJ" and self.peek().word.text in OWNING and not is_subject
         )
+        is_near_with = "with" in (self.peek(-1).word.text, self.peek(-3).word.text)
         if not (noun := self.bare_noun()):
             return self.quote()
         while self.peek().tag == "POSS":
@@ -287,13 +295,14 @@ class _Parser:
         self.skip("itself", "themselves")
         mark = self.at
         if self.skip("of"):
-            if whole := self.noun(is_subject) if is_subject else self.listed(self.noun):
+            if whole := self.noun(is_subject) if is_subject else self.listed(self.noun, articles=False):
                 noun.needs.append(self.since(mark, "preposition", [self.tokens[mark]], whole))
             else:
                 self.at = mark
         attached = self.attachments(after_commas=is_subject)
         is_small_clause = follows_with and noun.opener in DEFINITE  # "with its head tilted"
-        needed = is_small_clause or noun.words[-1].word.singular in vocabulary.IDIOMS
+        is_small_clause |= is_near_with and bool(noun.words[0].word.closed)  # "with some of them sitting"
+        needed = is_small_clause or noun.words[-1].word.singular in vocabulary.IDIOMS | {"focus"}
         noun.needs += attached[:needed]
         noun.extras += attached[needed:]
         noun.end = self.peek(-1).end
@@ -329,7 +338,7 @@ class _Parser:
         target = None if self.peek().word.text == "close" or self.at_side() else self.listed(self.adjective_or_noun)
         if target:
             return self.since(first, "verb", words, target)
-        lemma, place = token.word.verb, self.peek().word.text in vocabulary.PLACES
+        lemma, place = token.word.verb, self.peek().word.text in vocabulary.PLACES - {"by"}
         alone = token.word.form != "ed" or lemma in vocabulary.POSTURES
         if not (place and alone) or lemma in vocabulary.PREPOSITIONAL_VERBS | vocabulary.EMPTY_VERBS:
             target = self.preposition()

@@ -2,16 +2,20 @@
 
 import re
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
+from lit_hallu.claims import vocabulary
 from lit_hallu.claims.claim import Claim
 from lit_hallu.claims.details import Reading
 from lit_hallu.claims.phrases import Phrase
 from lit_hallu.claims.wording import article_for
+from lit_hallu.objects.english.tagging import parse, token_at
 from lit_hallu.objects.replies import answer_in_place
 from lit_hallu.objects.spans import units
 
 _ARTICLE = re.compile(r"^([Aa])n? (?=(\w+))")
+_ITEM = re.compile(r"\s*(?:[-*\u2022] |\d+[.)] )")
+_OPEN_PREPOSITIONS = ("of", "with", "at", "from", "including", "featuring", "into", "as")
 
 
 def _with_article(noun: str) -> str:
@@ -20,6 +24,20 @@ def _with_article(noun: str) -> str:
     ('an old bus', 'A bus')
     """
     return _ARTICLE.sub(lambda match: match[1] + f"{article_for(match[2])[1:]} ", noun)
+
+
+def _broken_joints(sentence: str) -> set[tuple[str, str]]:
+    """The pairs of words or marks that cannot follow each other, as at the end of "a cup with a."."""
+    tokens, found = parse(sentence), set()
+    for at, token in enumerate(tokens):
+        before, after, text = token_at(tokens, at - 1), token_at(tokens, at + 1), token.word.text
+        is_open = text in ("a", "an", "the", "rather") or token.tag in ("CONJ", "AUX") or text in _OPEN_PREPOSITIONS
+        is_open |= token.word.form == "ing" and token.word.verb in vocabulary.NEEDING_OBJECTS
+        is_open |= token.tag != "MARK" and not token.word.singular and before.word.text in ("a", "an")
+        ends_early = (is_open or text in (",", ":")) and after.word.text in (",", ".", ";")
+        if ends_early or (text == "or" and after.tag == "PREP"):  # "is standing or on a bench"
+            found.add((text, after.word.text))
+    return found
 
 
 class _Repair:
@@ -119,7 +137,10 @@ class _Repair:
         written += self.text[done:end]
         if written.count("**") % 2 > self.text.count("**", start, end) % 2:  # a bold phrase has lost one of its ends
             written = written.replace("**", "")
-        return re.sub(r" ?\*{4}", "", written) if remains else ""
+        is_english = written == self.text[start:end] or _broken_joints(written) <= _broken_joints(self.text[start:end])
+        if not is_english:  # the parse was wrong, so no smaller cut is safe
+            self.dropped.update(phrase for tree in trees for phrase in tree.walk())
+        return re.sub(r" ?\*{4}", "", written) if remains and is_english else ""
 
 
 def repaired_sentences(text: str, claims: Sequence[Claim]) -> list[str]:
@@ -154,8 +175,16 @@ def repair(text: str, claims: Sequence[Claim]) -> str:
     if not any(claim.invented for claim in claims):
         return text
     editor, repaired = _Repair(text, claims), ""
-    for start, end in units(text, "sentence"):
-        if sentence := editor.sentence(start, end):
+    spans = units(text, "sentence")
+    sentences = [editor.sentence(start, end) for start, end in spans]
+    lines = [text.rfind("\n", 0, start) + 1 for start, _ in spans]
+    for at in reversed(range(len(spans))):  # "The items include:" goes with the last of its items
+        if sentences[at].rstrip("* \n").endswith(":"):
+            items = [*takewhile(lambda index: _ITEM.match(text, lines[index]), range(at + 1, len(spans)))]
+            if items and not any(sentences[index] for index in items):
+                sentences[at] = ""
+    for (start, end), sentence in zip(spans, sentences, strict=True):
+        if sentence:
             repaired += sentence
         elif not repaired.rstrip(" ").endswith("\n"):  # the line break after a sentence outlasts it
             space = text[start:end][len(text[start:end].rstrip()) :]

@@ -19,12 +19,12 @@ MATERIALS = NOUNS["materials"] | _words("glass paper straw")
 OPINIONS = _words(
     """able actual additional aesthetic architectural artistic basic beautiful blurred blurry central certain charming
     close close-up facial comfortable common cozy delicious designed detailed different distinct distinctive dramatic
-    dynamic elegant enjoyable entire essential evident familiar first focused following fresh functional general good
-    great healthy ideal important indicative interesting inviting key left likely lively lovely main more most necessary
-    nice notable noticeable other overall own particular peaceful perfect picturesque pleasant popular possible present
-    primary prominent ready regular relaxed right safe same second serene set several significant similar simple slight
-    specific standard stunning suitable surrounding tranquil typical unique upper lower useful various visible visual
-    whole"""
+    dynamic elegant enjoyable entire essential evident familiar first focal focused following fresh functional general
+    good great healthy ideal important indicative interesting inviting key left likely lively lovely main more most
+    necessary nice notable noticeable other overall own particular peaceful perfect picturesque pleasant popular
+    possible present primary prominent ready regular relaxed right safe same second serene set several significant
+    similar simple slight specific standard stunning suitable surrounding tranquil typical unique upper lower useful
+    various visible visual whole"""
 )
 GENERAL = _words("common popular typical")  # what follows is general knowledge: "is a common sight in cities"
 GUESSES = _words("likely possibly probably perhaps maybe presumably potentially")
@@ -44,6 +44,8 @@ PROPERTIES = _words(
     size style texture tone"""
 )
 PARTS = NOUNS["parts"] | NOUNS["body"] | _words("background build coat expression pattern seat structure")
+# Without their adjectives these say nothing: "is dressed in clothing", "on a surface".
+GENERIC = NOUNS["general"] | _words("area clothing material outfit pattern surface")
 AMOUNTS = NOUNS["amounts"] | _words("collection combination layer number piece row")
 # No picture refutes what is said of these, or that something is in them: "natural elements", "in a stance".
 ABSTRACT = _words(

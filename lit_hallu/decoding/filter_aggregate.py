@@ -14,6 +14,9 @@ from lit_hallu.objects.spans import units
 
 REQUEST = "Description from different sources:\n{}\nGiven the materials above, give the final description:"
 _LEAST_NEW = 0.3  # of a sentence's claims, or it would mostly repeat what the caption says already
+_MARKUP = re.compile(r"^[\s#*-]*(?:\d+[.)] )?(?:\*\*[^*]+\*\*:?)?|\*\*")  # a list's marker and its bold label
+_SENTENCE = re.compile(r"[A-Z].*[.!][\"\u201d]?")
+_OPENING = re.compile(r"(?:The|This) (?:image|photo|picture) ")
 _CLOSED = re.compile(r"[.!?。！？][\"'\u201d)*]*\s*$|\n\s*$")  # noqa: RUF001
 
 
@@ -33,13 +36,13 @@ def _topic(claim: Claim, text: str) -> str:
 
 
 def _repaired(caption: Checked) -> list[Unit]:
-    """A caption's sentences without their doubted claims. One of which nothing remains is doubtful."""
-    parts = []
-    for whole, text in zip(
-        split(caption, "sentence", -1), repaired_sentences(caption.reply.text, caption.claims), strict=True
-    ):
+    """A caption as plain sentences without their doubted claims. One that then claims nothing is doubtful."""
+    parts, repaired = [], repaired_sentences(caption.reply.text, caption.claims)
+    for whole, sentence in zip(split(caption, "sentence", -1), repaired, strict=True):
+        text = _MARKUP.sub("", sentence).strip()
         topics = frozenset(_topic(claim, text) for claim in find_claims(text))
-        parts.append(Unit(text or whole.text, topics, not text, whole.cut_off))
+        is_kept = bool(topics and _SENTENCE.fullmatch(text))
+        parts.append(Unit(f"{text} " if is_kept else whole.text, topics, not is_kept, whole.cut_off))
     return parts
 
 
@@ -54,15 +57,16 @@ def split(caption: Checked, kind: str, threshold: float) -> list[Unit]:
     return parts
 
 
-def merge(candidates: Sequence[Sequence[Unit]], least_new: float = 0) -> str:
-    """The candidate with the most verified names, then the others' units in which over that share of them is new."""
+def merge(candidates: Sequence[Sequence[Unit]], by_claims: bool = False) -> str:
+    """The candidate that names the most verified things, then the others' units that add some. No model is run."""
     whole = [[unit for unit in parts if not unit.cut_off] for parts in candidates]
     first, *others = sorted(
         whole, key=lambda parts: (-len({name for unit in parts for name in unit.names}), -len(parts))
     )
     text, named = "".join(unit.text for unit in first).rstrip(), {name for unit in first for name in unit.names}
     for unit in (unit for parts in others for unit in parts):
-        if len(unit.names - named) > least_new * len(unit.names):
+        repeats = len(unit.names - named) <= _LEAST_NEW * len(unit.names) or _OPENING.match(unit.text)
+        if unit.names - named and not (by_claims and repeats):
             text, named = f"{text} {unit.text.strip()}", named | unit.names
     return text.strip()
 
@@ -121,10 +125,7 @@ class FilterAggregate(SelfValidation):
         filtered = [[self._filter(candidate) for candidate in candidates] for candidates in sampled]
         kept = {at: [parts for parts, _ in each] for at, each in enumerate(filtered) if any(parts for parts, _ in each)}
         if self.method == "merge":
-            written = [
-                Reply(merge(candidates, _LEAST_NEW * self.checks_details), truncated=False)
-                for candidates in kept.values()
-            ]
+            written = [Reply(merge(candidates, self.checks_details), truncated=False) for candidates in kept.values()]
         else:
             written = self._rewrite([prompts[at] for at in kept], list(kept.values()), max_new_tokens, head)
         aggregates = dict(zip(kept, written, strict=True))

@@ -40,7 +40,10 @@ DEFINITIONS = {
     ),
     "unlabelled": ("Extracted without a label", "The percentage of extracted objects that match no label.", ""),
     "details_auroc": ("AUROC, details", "How often a true detail gets more confidence than a false one.", "higher"),
-    **{f"auroc_{kind}": (f"AUROC, {kind}", "For the details that are labelled so.", "higher") for kind in DETAILS},
+    **{
+        f"details_auroc_{kind}": (f"AUROC, {kind}", "For the details that are labelled so.", "higher")
+        for kind in DETAILS
+    },
     "details_caught": ("Details caught", "The percentage of the extracted false details that are doubted.", "higher"),
     "details_flagged": ("True details doubted", "The percentage of the extracted true ones that are.", "lower"),
     "details_extracted": ("Details extracted", "The percentage of the labelled details that are found.", "higher"),
@@ -210,7 +213,8 @@ def _of_details(labelled: Labelled, claims: Sequence[Sequence[Claim]]) -> tuple[
         _share([each["image"] for each in records], {"details_extracted": (extracted, torch.ones_like(extracted))}),
         _share([each["image"] for each in found], rated),
     ]
-    groups = {"details_auroc": found} | {f"auroc_{kind}": [r for r in found if r["kind"] == kind] for kind in DETAILS}
+    groups = {"details_auroc": found}
+    groups |= {f"details_auroc_{kind}": [each for each in found if each["kind"] == kind] for kind in DETAILS}
     for key, group in groups.items():
         if owners := [record["image"] for record in group]:
             measurements.append(aurocs(owners, owners, {key: column("confidence", group)}, column("present", group)))
