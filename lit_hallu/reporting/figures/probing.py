@@ -64,7 +64,7 @@ def _layers(table: Table, metrics: Mapping[str, Estimate]) -> Figure:
         panel.set(title=_PANELS[measure], xlabel="Layer", ylim=(-52 if measure == "r2" else -2, 102))
         panel.set_xticks([tick for tick in MaxNLocator(4, integer=True).tick_values(0, depth) if 0 <= tick <= depth])
     whole_layers = where(table, measure=f"shuffled_{measures[0]}", head=None)
-    if control := [row for row in whole_layers if row["stream"] == whole_layers[-1]["stream"]]:
+    if len(control := [row for row in whole_layers if row["stream"] == whole_layers[-1]["stream"]]) > 1:
         band(axes[0], sorted(control, key=lambda row: row["layer"]), "layer", GREY, "shuffled labels")
     elif (level := metrics[f"probe/shuffled_{measures[0]}"]["value"]) is not None:
         axes[0].axhline(level, color=GREY, linewidth=1, label="shuffled labels")
