@@ -49,7 +49,8 @@ class Regression:
         self.used, self.numeric, self.penalties = problem.used.double(), problem.numeric, penalties
         curvature = 1 if self.numeric else 1 / 4
         self.unit, self.bias_unit = (curvature * squares + penalties).rsqrt(), (curvature * len(labels)) ** -0.5
-        self.scale, self.offset = torch.std_mean(labels, 0) if self.numeric else labels.new_tensor([1, 0])
+        moments = torch.std_mean(labels, 0) if self.numeric else labels.new_tensor([1, 0])
+        self.scale, self.offset = moments[0], moments[1]
         self.labels = (labels - self.offset) / self.scale
 
     def _scaled(self, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
