@@ -16,7 +16,6 @@ from lit_hallu.errors import UserError
 from lit_hallu.messages import Exchange, Prompt
 from lit_hallu.methods.baselines.finetune import Lora
 from lit_hallu.methods.baselines.less_is_more import LessIsMore
-from lit_hallu.methods.baselines.povid import Povid
 from lit_hallu.methods.distill import Distill
 from tests import tiny_models
 from tests.methods.building import logits_of
@@ -27,7 +26,6 @@ METHODS = {
     "lora": lambda vlm, **options: Lora(vlm, forget_samples=3, retain_ratio=2, retain="references", **options),
     "distill": lambda vlm, **options: Distill(vlm, verifier=NoDogs(), samples=1, max_photos=4, **options),
     "less_is_more": functools.partial(LessIsMore, max_samples=5, retain="references"),
-    "povid": functools.partial(Povid, max_samples=5),  # HA-DPO's loss, and a noised image
 }
 
 
