@@ -1,4 +1,4 @@
-# Self-Validation of every object on SmolVLM-256M, with the checker
+# Self-Validation of every claim on SmolVLM-256M, with the checker
 defaults:
   - model: smolvlm256m
   - _self_
@@ -10,5 +10,7 @@ sample:
   n: 3
 extract:
   mode: open
+aggregate:
+  unit: claim
 verify:
-  threshold: 0.85  # on training photos, the strictest that keeps as many present objects as greedy decoding names
+  threshold: 0.82  # on training photos, about the strictest that keeps as many true claims as greedy decoding makes
