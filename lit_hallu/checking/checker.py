@@ -94,6 +94,9 @@ class Checker(AllKinds):
         weights = {f"{role}_instructed": 1 / len(self._asked) for role in self._asked}
         return Fit(verifier=self.name, fitted_on="the probability of Yes when the model is asked", weights=weights)
 
+    def plain_signals(self) -> list[str]:
+        return [*super().plain_signals(), *(self._helpers if self.subject == "objects" else ())]
+
     @property
     def reads_captions(self) -> bool:
         return bool(signals.CONTEXT & self.fitted.weights.keys())

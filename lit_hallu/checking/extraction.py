@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from lit_hallu.checking.bound import Bindable
+from lit_hallu.checking.bindable import Bindable
 from lit_hallu.components import Count
 from lit_hallu.data.published.word_lists import load_lexicon
 from lit_hallu.errors import UserError

@@ -36,6 +36,10 @@ class Fitted(Verifier):
         """Weights that make sense for any model."""
         raise NotImplementedError
 
+    def plain_signals(self) -> list[str]:
+        """Those that are one number each, and rise with the truth for any model. They can be weighed without labels."""
+        return list(self.unfitted().weights)
+
     def variants(self, names: Sequence[str]) -> list[list[str]]:
         """The sets of these signals that each get a fit, the main one first."""
         return [list(names)]

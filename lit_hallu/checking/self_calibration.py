@@ -32,7 +32,7 @@ def calibration_photos(pictures: Sequence[Picture]) -> list[Picture]:
 
 
 def self_calibrated(verifier: AllKinds, pictures: Sequence[Picture]) -> Fit | None:
-    """A fit on the signals that the verifier uses unfitted. None if these photos cannot give one."""
+    """A fit on the verifier's `plain_signals`. None if these photos cannot give one."""
     photos = calibration_photos(pictures)
     if len(photos) < FEWEST_PHOTOS:
         return None
@@ -48,7 +48,7 @@ def self_calibrated(verifier: AllKinds, pictures: Sequence[Picture]) -> Fit | No
     if len(own) < _FEWEST_CLAIMS:
         return None
     is_own = torch.arange(2 * len(own)) < len(own)
-    answers = verifier.signals(own + elsewhere, verifier.unfitted().weights.keys())
+    answers = verifier.signals(own + elsewhere, verifier.plain_signals())
     weights, bias, confidences = fit_weights(answers, is_own, keys * 2)
     if auroc(confidences, is_own) < _LEAST_AUROC:
         return None

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lit_hallu.backbone.helpers import Matcher
 from lit_hallu.checking import signals
-from lit_hallu.checking.bound import Bindable
+from lit_hallu.checking.bindable import Bindable
 from lit_hallu.checking.signals import INSTRUCTION, Query
 from lit_hallu.components import checked
 from lit_hallu.data.pictures import Picture

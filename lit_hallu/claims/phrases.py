@@ -144,8 +144,10 @@ class _Parser:
         needed = [part for part in needs if part]
         return Phrase(role, self.tokens[first].start, self.peek(-1).end, words, needed)
 
-    def back_to(self, first: int) -> None:
+    def back_to(self, first: int) -> Phrase | None:
+        """What a method returns if its phrase does not start at `first` after all."""
         self.at = first
+        return None
 
     def list_of(self, items: list[Phrase]) -> Phrase:
         return items[0] if len(items) == 1 else Phrase("list", items[0].start, items[-1].end, extras=items)
@@ -445,7 +447,7 @@ class _Parser:
 
     def attachments(self, after_commas: bool = False) -> list[Phrase]:
         """After a comma, only "which" and "who" go with the nearest noun. The rest goes with the clause."""
-        found = []
+        found: list[Phrase] = []
         while True:
             first = self.at
             comma = (after_commas or self.peek(1).word.text in ("which", "who")) and self.skip(",")

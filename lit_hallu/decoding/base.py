@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from lit_hallu.backbone import Head
-from lit_hallu.checking.bound import Bindable
+from lit_hallu.checking.bindable import Bindable
 from lit_hallu.code_digest import code_digest
 from lit_hallu.components import Count, Positive, Whole
 from lit_hallu.content import content_key

@@ -85,10 +85,10 @@ class Labelled:
                     )
             if row.details is None:
                 continue
-            for label, claim in match_details(row.details, caption.text, claims):
-                if claim and claim.kind != "object":
-                    details.queries.append(queries[claim])
-                    details.present.append((label.verdict == "true") != claim.denied)
+            for label, matched in match_details(row.details, caption.text, claims):
+                if matched and matched.kind != "object":
+                    details.queries.append(queries[matched])
+                    details.present.append((label.verdict == "true") != matched.denied)
                     details.images.append(caption.picture.key)
             absent = [label.span(caption.text) for label in row.objects or () if label.verdict == "absent"]
             invented = [
