@@ -128,7 +128,7 @@ def test_heads_are_ranked_by_the_first_order_effect_and_tested_exactly(backbone,
     zeroed = contrast(pictures[1], top, 0) - contrast(pictures[1], top, 1)
     assert result.scores["contrast"]["value"] == pytest.approx(zeroed, abs=1e-2)
     drawn = analyses.random_heads([top] * 3, 4, seed=0)
-    assert len(set(drawn)) == 3 and {site.layer for site in drawn} == {top.layer}
+    assert len(set(drawn)) == 3 and {site.layer for site in drawn} == {top.layer} and top not in drawn
     with pytest.raises(UserError, match="these 2 have 1"):
         analyses.heads(backbone, [captions[0], replace(captions[1], objects=objects[:1])])
 

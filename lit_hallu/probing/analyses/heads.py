@@ -1,7 +1,6 @@
 """Hallucination heads (Yang et al., 2025): the attention heads that raise invented objects more than present ones."""
 
 import random
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -91,11 +90,12 @@ def ranked_heads(influences: Tensor) -> list[Site]:
 
 
 def random_heads(sites: Sequence[Site], heads_in_layer: int, seed: Any) -> list[Site]:
-    """The control for these heads: for each, one of its layer, drawn at random without repeats."""
-    generator = random.Random(seed)
-    counts = Counter(site.layer for site in sites)
-    drawn = {layer: generator.sample(range(heads_in_layer), count) for layer, count in counts.items()}
-    return [_head_site(site.layer, drawn[site.layer].pop()) for site in sites]
+    """The control for these heads: for each, a random other head of its layer, as far as the layer has others."""
+    generator, drawn = random.Random(seed), {}
+    for layer in dict.fromkeys(site.layer for site in sites):
+        shuffled = [_head_site(layer, head) for head in generator.sample(range(heads_in_layer), heads_in_layer)]
+        drawn[layer] = iter(sorted(shuffled, key=lambda site: site in sites))
+    return [next(drawn[site.layer]) for site in sites]
 
 
 def heads(
@@ -103,7 +103,7 @@ def heads(
 ) -> Analysis:
     """Rank the heads on every other hallucinating caption, and zero the top ones, exactly, on the remaining captions.
 
-    The control is as many random heads of the same layers, drawn anew for each caption.
+    The control is as many other heads of the same layers, drawn anew for each caption.
 
     Args:
         backbone: The model, such as `vlm.backbone`.
@@ -124,7 +124,7 @@ def heads(
         return dict(zip(trials, map(Tensor.clone, sweep.exact([*trials.values()]) - sweep.value), strict=True))
 
     options = (list(map(str, top)), counts, head_key)
-    entries = cached(backbone, "Zeroing heads", tested, lambda caption: (_key(caption), options), compute)
+    entries = cached(backbone, "Testing heads", tested, lambda caption: (_key(caption), options), compute)
     sums = [
         {
             f"{kind}/{trial}": (float(entry[trial][at]), len(_places(caption)[at]))
