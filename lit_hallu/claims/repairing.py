@@ -84,7 +84,9 @@ class _Repair:
             if changed and glue.startswith(",") and "," not in written:  # it closed an aside that is gone
                 glue = glue[1:]
             is_inference = changed and part.opener == "," and part.needs[0].role == "comment"
-            kept = "" if is_inference else self.write(part)
+            gives_examples = part.opener == "," and part.needs[0].text == "including"
+            is_orphan = gives_examples and any(each.end == part.start and each.role == "noun" for each in self.dropped)
+            kept = "" if is_inference or is_orphan else self.write(part)
             if not kept and part in phrase.needs:
                 return ""
             changed |= kept != self.text[part.start : part.end]
@@ -186,7 +188,8 @@ def repair(text: str, claims: Sequence[Claim]) -> str:
     for (start, end), sentence in zip(spans, sentences, strict=True):
         if sentence:
             repaired += sentence
-        elif not repaired.rstrip(" ").endswith("\n"):  # the line break after a sentence outlasts it
-            space = text[start:end][len(text[start:end].rstrip()) :]
-            repaired = repaired.rstrip(" ") + space
+        else:  # the wider of the two gaps remains, with the indentation of the line that follows
+            before, after = (each[len(each.rstrip()) :] for each in (repaired, text[start:end]))
+            if "\n" in after:
+                repaired = repaired.rstrip() + "\n" * max(before.count("\n"), after.count("\n")) + after.split("\n")[-1]
     return repaired.strip()

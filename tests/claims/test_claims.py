@@ -111,6 +111,8 @@ def test_an_answer_makes_its_claim_with_the_question(question, answer, expected)
         ("There is a **red** bus.", ["red"], "There is a bus."),
         ("The bus is red.", ["red"], "There is a bus."),
         ("A dog.", ["dog"], ""),
+        ("There is a table with trays, including a cup.", ["trays"], "There is a table."),
+        ("1. Room\n   - A lamp.\n   - A dog.\n\n2. Floor", ["dog"], "1. Room\n   - A lamp.\n\n2. Floor"),
         ("A bowl of rice, a bowl of soup, and a cup.", ["rice"], "A bowl of soup and a cup."),
         ("A man waits. Others have their hair tied back.", ["tied back"], "A man waits."),
         ("A cup stands there. The items include:\n- A fork\n- A knife", ["fork", "knife"], "A cup stands there."),
