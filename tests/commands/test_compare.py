@@ -8,6 +8,7 @@ from statistics import fmean
 import pytest
 
 from lit_hallu import recipes
+from lit_hallu.artifacts import open_trained
 from lit_hallu.caption import caption
 from lit_hallu.check import check
 from lit_hallu.commands.comparing.rows import plan_rows
@@ -246,3 +247,11 @@ def test_a_mistake_is_named_before_any_row_runs(arguments, argument, message):
     with pytest.raises(UserError, match=message):
         compare(*arguments(), "rows.first=", argument, "out=table")
     assert not Path("table").exists()
+
+
+def test_steering_and_head_ablation_are_rows_also_on_quantised_weights(arguments, in_process):
+    rows = ["rows.Steer=method=steer tune.strength=8", "rows.Heads=method=ablate_heads tune.heads=4"]
+    table = table_of(compare(*arguments(), "model.quantize=nf4", "benchmarks=[chair]", *rows, "out=table"))
+    assert {"Steer", "Heads"} < set(table)
+    for row in read_json(Path("table/rows.json"))[-2:]:
+        assert open_trained(Path("table", row["folder"])).interventions()
