@@ -1,4 +1,4 @@
-"""Measure, explain and remove object hallucination in vision-language models."""
+"""Measure, explain and remove hallucination in vision-language models."""
 
 import importlib
 from pathlib import Path
