@@ -2,6 +2,7 @@
 
 from lit_hallu.claims.claim import DETAILS, KINDS, Claim, checked_kinds, false_rate, text_confidence
 from lit_hallu.claims.finding import find_claims
+from lit_hallu.claims.fluency import english_faults
 from lit_hallu.claims.repairing import repair, repaired_sentences
 from lit_hallu.claims.wording import is_there
 
@@ -10,6 +11,7 @@ __all__ = [
     "KINDS",
     "Claim",
     "checked_kinds",
+    "english_faults",
     "false_rate",
     "find_claims",
     "is_there",

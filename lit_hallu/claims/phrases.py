@@ -6,6 +6,7 @@ again, because each one lists the parts that it `needs`, and the `extras` that i
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Literal
 
 from lit_hallu.claims import vocabulary
@@ -281,10 +282,10 @@ class _Parser:
 
     def noun(self, is_subject: bool = False) -> Phrase | None:
         """A noun with its owner and all that describes it. It needs its owner: "the dog's tail", "a slice of cake"."""
-        follows_with = self.peek(-1).word.text in ("with", *_HAVE) or (
-            self.peek(-1).tag == "CONJ" and self.peek().word.text in OWNING and not is_subject
-        )
-        is_near_with = "with" in (self.peek(-1).word.text, self.peek(-3).word.text)
+        before, opener = self.peek(-1), self.peek().word.text
+        follows_with = before.word.text in ("with", *_HAVE) or (before.tag == "CONJ" and opener in OWNING)
+        words = [token.word.text for token in self.tokens[: self.at]]
+        is_aside = (",", "with") in pairwise(words) and (before.tag == "CONJ" or words[-1] in ("with", "of", ","))
         if not (noun := self.bare_noun()):
             return self.quote()
         while self.peek().tag == "POSS":
@@ -302,8 +303,8 @@ class _Parser:
             else:
                 self.at = mark
         attached = self.attachments(after_commas=is_subject)
-        is_small_clause = follows_with and noun.opener in DEFINITE  # "with its head tilted"
-        is_small_clause |= is_near_with and bool(noun.words[0].word.closed)  # "with some of them sitting"
+        # "with its head tilted", ", with a man sitting"
+        is_small_clause = not is_subject and (is_aside or (follows_with and noun.opener in DEFINITE))
         needed = is_small_clause or noun.words[-1].word.singular in vocabulary.IDIOMS | {"focus"}
         noun.needs += attached[:needed]
         noun.extras += attached[needed:]

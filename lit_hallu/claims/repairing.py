@@ -4,18 +4,17 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise, takewhile
 
-from lit_hallu.claims import vocabulary
 from lit_hallu.claims.claim import Claim
 from lit_hallu.claims.details import Reading
+from lit_hallu.claims.fluency import english_faults
 from lit_hallu.claims.phrases import Phrase
 from lit_hallu.claims.wording import article_for
-from lit_hallu.objects.english.tagging import parse, token_at
 from lit_hallu.objects.replies import answer_in_place
 from lit_hallu.objects.spans import units
 
 _ARTICLE = re.compile(r"^([Aa])n? (?=(\w+))")
 _ITEM = re.compile(r"\s*(?:[-*\u2022] |\d+[.)] )")
-_OPEN_PREPOSITIONS = ("of", "with", "at", "from", "including", "featuring", "into", "as")
+_SCENERY = ("ceiling", "floor", "ground", "pavement", "sky", "wall", "walls", "water")  # no "There is a ground"
 
 
 def _with_article(noun: str) -> str:
@@ -24,20 +23,6 @@ def _with_article(noun: str) -> str:
     ('an old bus', 'A bus')
     """
     return _ARTICLE.sub(lambda match: match[1] + f"{article_for(match[2])[1:]} ", noun)
-
-
-def _broken_joints(sentence: str) -> set[tuple[str, str]]:
-    """The pairs of words or marks that cannot follow each other, as at the end of "a cup with a."."""
-    tokens, found = parse(sentence), set()
-    for at, token in enumerate(tokens):
-        before, after, text = token_at(tokens, at - 1), token_at(tokens, at + 1), token.word.text
-        is_open = text in ("a", "an", "the", "rather") or token.tag in ("CONJ", "AUX") or text in _OPEN_PREPOSITIONS
-        is_open |= token.word.form == "ing" and token.word.verb in vocabulary.NEEDING_OBJECTS
-        is_open |= token.tag != "MARK" and not token.word.singular and before.word.text in ("a", "an")
-        ends_early = (is_open or text in (",", ":")) and after.word.text in (",", ".", ";")
-        if ends_early or (text == "or" and after.tag == "PREP"):  # "is standing or on a bench"
-            found.add((text, after.word.text))
-    return found
 
 
 class _Repair:
@@ -123,7 +108,8 @@ class _Repair:
         if subject.role == "noun" and not any(map(self._is_false, subject.walk())):
             for claim in self.named_once:
                 if claim.end == subject.words[-1].end:
-                    return claim.statement.removesuffix(".").lower()
+                    there_is = claim.statement.removesuffix(".").lower()
+                    return f"the {subject.text} {there_is.split()[1]} visible" if subject.text in _SCENERY else there_is
         return ""
 
     def sentence(self, start: int, end: int) -> str:
@@ -139,7 +125,7 @@ class _Repair:
         written += self.text[done:end]
         if written.count("**") % 2 > self.text.count("**", start, end) % 2:  # a bold phrase has lost one of its ends
             written = written.replace("**", "")
-        is_english = written == self.text[start:end] or _broken_joints(written) <= _broken_joints(self.text[start:end])
+        is_english = written == self.text[start:end] or english_faults(written) <= english_faults(self.text[start:end])
         if not is_english:  # the parse was wrong, so no smaller cut is safe
             self.dropped.update(phrase for tree in trees for phrase in tree.walk())
         return re.sub(r" ?\*{4}", "", written) if remains and is_english else ""

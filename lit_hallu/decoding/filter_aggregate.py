@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from lit_hallu.backbone import Head
-from lit_hallu.claims import Claim, find_claims, repaired_sentences
+from lit_hallu.claims import Claim, english_faults, find_claims, repaired_sentences
 from lit_hallu.decoding.candidates import Checked, best
 from lit_hallu.decoding.self_validation import SelfValidation
 from lit_hallu.messages import Prompt, Reply
@@ -15,7 +15,7 @@ from lit_hallu.objects.spans import units
 REQUEST = "Description from different sources:\n{}\nGiven the materials above, give the final description:"
 _LEAST_NEW = 0.3  # of a sentence's claims, or it would mostly repeat what the caption says already
 _MARKUP = re.compile(r"^[\s#*-]*(?:\d+[.)] )?(?:\*\*[^*]+\*\*:?)?|\*\*")  # a list's marker and its bold label
-_SENTENCE = re.compile(r"[A-Z].*[.!][\"\u201d]?")
+_SENTENCE = re.compile(r"[A-Z][^:]*[.!][\"\u201d]?")
 _OPENING = re.compile(r"(?:The|This) (?:image|photo|picture) ")
 _CLOSED = re.compile(r"[.!?。！？][\"'\u201d)*]*\s*$|\n\s*$")  # noqa: RUF001
 
@@ -41,7 +41,7 @@ def _repaired(caption: Checked) -> list[Unit]:
     for whole, sentence in zip(split(caption, "sentence", -1), repaired, strict=True):
         text = _MARKUP.sub("", sentence).strip()
         topics = frozenset(_topic(claim, text) for claim in find_claims(text))
-        is_kept = bool(topics and _SENTENCE.fullmatch(text))
+        is_kept = bool(topics and _SENTENCE.fullmatch(text)) and english_faults(text).keys() <= {"unread words"}
         parts.append(Unit(f"{text} " if is_kept else whole.text, topics, not is_kept, whole.cut_off))
     return parts
 

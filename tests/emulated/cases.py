@@ -112,7 +112,10 @@ def test_decoder(name, family, make, backbones, pictures, tmp_path, uses_the_dev
     assert replies[0] == replies[1]
 
 
-@pytest.mark.parametrize("name", sorted(set(recipes.names("verifier")) - {"position"}))  # which needs no model
+WITHOUT_A_MODEL = {"position", "served", "wording"}
+
+
+@pytest.mark.parametrize("name", sorted(set(recipes.names("verifier")) - WITHOUT_A_MODEL))
 def test_verifier(name, make, backbones, pictures, uses_the_device):
     reply = Reply("There is a dog near a bus.", False)
     queries = [Query(Prompt(pictures[0], "Describe it."), reply, mention) for mention in find_objects(reply.text)]
