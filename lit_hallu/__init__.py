@@ -4,7 +4,7 @@ import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 # In a checkout, `callbacks` and `recipes` lie beside this package; an installation puts them inside it.
 if not (Path(__file__).parent / "recipes").is_dir():

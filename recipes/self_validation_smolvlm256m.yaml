@@ -7,10 +7,10 @@ caption:
 benchmarks: [chair]
 decoder: filter_aggregate
 sample:
-  n: 3
+  n: 4
 extract:
   mode: open
 aggregate:
   unit: claim
 verify:
-  threshold: 0.82  # on training photos, about the strictest that keeps as many true claims as greedy decoding makes
+  threshold: 0.84  # from training photos: about the strictest that keeps as many true claims as greedy decoding makes
