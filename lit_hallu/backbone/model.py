@@ -325,8 +325,9 @@ class Backbone:
         def ended(key: str, draft: Draft) -> None:
             states = torch.stack(draft.states)
             if stop or keep_states or (chosen.key == untouched.key and not asked[key].draw):
-                exchange = Exchange(asked[key], tuple(draft.tokens))
-                self.store[self.states_key(exchange)] = self._states_entry(draft.tokens, states)
+                stored = self.states_key(Exchange(asked[key], tuple(draft.tokens)))
+                if stored not in self.store:  # a run may have been killed between these two writes
+                    self.store[stored] = self._states_entry(draft.tokens, states)
             keep(key, draft.tokens, states)
 
         keys = [key_of(prompt, chosen) for prompt in prompts]

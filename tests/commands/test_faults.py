@@ -28,6 +28,7 @@ from lit_hallu.errors import UserError
 from lit_hallu.evaluate import evaluate
 from lit_hallu.files import read_json, write_bytes
 from lit_hallu.fit import fit
+from lit_hallu.messages import Exchange, Prompt
 from tests.conftest import tiny_arguments
 from tests.full_disk import file_limit
 
@@ -220,3 +221,14 @@ def test_a_checkpoint_that_holds_code_is_refused(command, unbroken, tmp_path):
     with pytest.raises(UserError, match=r"Cannot read .*last\.ckpt"):
         fit(*command)
     assert not Path("unpickled").exists()
+
+
+def test_states_whose_reply_a_kill_has_lost_stay_as_they_are(backbone_of, pictures):
+    backbone, prompt = backbone_of("llava"), Prompt(pictures[0], "Describe.")
+    (reply,) = backbone.generate([prompt], 4)
+    states = backbone.store.path(backbone.states_key(Exchange(prompt, reply.tokens)))
+    inode = states.stat().st_ino
+    (lost,) = (path for path in backbone.store.root.rglob("*.safetensors") if "margin" in backbone.store[path.stem])
+    lost.unlink()
+    assert backbone.generate([prompt], 4) == [reply]
+    assert states.stat().st_ino == inode
