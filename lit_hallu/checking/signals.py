@@ -106,10 +106,11 @@ def question_states(backbone: Backbone, questions: Sequence[Exchange]) -> tuple[
     backbone.refresh()
     keys = [backbone.key("question", _PROBED_DEPTH, each.prompt.key) for each in questions]
     backbone.fill(dict(zip(keys, questions, strict=True)), compute, _LABEL, keep_images=True)
-    entries = [
-        {name: state.to(torch.float32, copy=True) for name, state in backbone.store[key].items()} for key in keys
-    ]
-    return torch.stack([each["answer"] for each in entries]), torch.stack([each["question"] for each in entries])
+    read = {  # each once, since the candidates for one photo share many questions
+        key: {name: state.to(torch.float32, copy=True) for name, state in backbone.store[key].items()}
+        for key in dict.fromkeys(keys)
+    }
+    return torch.stack([read[key]["answer"] for key in keys]), torch.stack([read[key]["question"] for key in keys])
 
 
 def wording(queries: Sequence[Query]) -> Tensor:
@@ -170,9 +171,8 @@ def at_words(backbone: Backbone, queries: Sequence[Query]) -> tuple[Tensor, Tens
     located, head = in_reply(backbone, queries), backbone.head.to(backbone.ranks.device)
     keys = backbone.cache_states([exchange for exchange, _ in located], _LABEL, keep_images=True)
     after, word_log_probs = [], []
-    for key, group in groupby(
-        zip(keys, located, strict=True), key=itemgetter(0)
-    ):  # the head reads a reply's words at once
+    # The head reads all the words of a reply at once.
+    for key, group in groupby(zip(keys, located, strict=True), key=itemgetter(0)):
         stored, words = backbone.store[key], [places for _, (_, places) in group]
         after.append(stored["states"][[places[-1] + 1 for places in words]].float())
         places = [place for each in words for place in each]

@@ -58,9 +58,9 @@ def rate_notes(verifier: Verifier, details: bool = False) -> list[str]:
         if verifier.is_probability
         else "These confidences are no fitted probabilities, so the invented rate is just the share that is doubted."
     )
-    of_details = verifier.for_details() if details else None
-    on_details = [note for note in of_details.notes() if note not in verifier.notes()] if of_details else []
-    return [*verifier.notes(), *(f"For details: {note}" for note in on_details), basis]
+    notes, of_details = verifier.notes(), verifier.for_details() if details else None
+    on_details = [note for note in of_details.notes() if note not in notes] if of_details else []
+    return [*notes, *(f"For details: {note}" for note in on_details), basis]
 
 
 def invented_outcome(
@@ -68,12 +68,10 @@ def invented_outcome(
     claims: Sequence[Sequence[Claim]],
     verifier: Verifier,
     languages: Sequence[str | None] = (),
-    details: bool = False,
 ) -> Outcome:
     """Where confidences are probabilities, the rate is the mean of their complements, and needs no threshold.
 
     `languages` are those of `Extractor.unknown_languages`: a text that has one was not read, and enters no score.
-    `details` says that the other kinds of claim were checked too.
     """
     counts, languages = [], languages or [None] * len(claims)
     for own, language in zip(claims, languages, strict=True):
@@ -91,7 +89,7 @@ def invented_outcome(
         for c in own
     ]
     measurement = Measurement.of_counts(
-        [picture.key for picture in pictures], counts, partial(scores_of, details=details)
+        [picture.key for picture in pictures], counts, partial(scores_of, details=False)
     )
     unread = unread_note(languages, [picture.path.name for picture in pictures])
     notes = (*rate_notes(verifier), *[f"{unread}, and were not checked."] * bool(unread))
