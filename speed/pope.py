@@ -8,6 +8,8 @@ from typing import Any
 
 from lit_hallu.backbone import Backbone
 from lit_hallu.commands.config import build
+from lit_hallu.commands.config.settings import Settings
+from lit_hallu.data.dataset import Dataset
 from lit_hallu.messages import Prompt, Reply
 from lit_hallu.objects.answers import parse_yes_no
 from speed import whole_model
@@ -47,13 +49,20 @@ def _gap(backbone: Backbone, prompt: Prompt, reply: Reply, answer: str) -> float
     return first_gap(backbone, prompt, reply.tokens, backbone.chat.answer(answer.strip()))
 
 
+def questions_of(settings: Settings, data: Dataset) -> tuple[list[Prompt], int]:
+    """POPE's questions about `data.max_val` images, and the longest reply."""
+    wider = data.with_options(max_val=data.max_val and _PHOTOS_FOR_ONE * data.max_val)
+    benchmark = build.component(settings, "benchmark", "pope").load(wider)
+    pictures = list(dict.fromkeys(benchmark.pictures))[: data.max_val]
+    prompts = [Prompt(item.picture, item.prompt) for item in benchmark.items if item.picture in pictures]
+    return prompts, benchmark.max_new_tokens
+
+
 def compare(*arguments: str, peer: str | None = None) -> list[Ratio]:
     """Here `data.max_val` counts the images that POPE asks about."""
     settings, backbone, data = prepare(DEFAULTS, arguments)
-    wider = data.with_options(max_val=data.max_val and _PHOTOS_FOR_ONE * data.max_val)
-    benchmark = build.component(settings, "benchmark", "pope").load(wider)
-    pictures, limit = list(dict.fromkeys(benchmark.pictures))[: data.max_val], benchmark.max_new_tokens
-    prompts = [Prompt(item.picture, item.prompt) for item in benchmark.items if item.picture in pictures]
+    prompts, limit = questions_of(settings, data)
+    pictures = list(dict.fromkeys(prompt.picture for prompt in prompts))
     with cold(backbone, pictures[0]) as empty:
         replies, ours = timed(lambda: empty.generate(prompts, limit))
     theirs = _lmms_eval(peer, backbone, prompts, limit) if peer else _loop(backbone, prompts, limit)

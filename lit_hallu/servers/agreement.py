@@ -11,6 +11,7 @@ from lit_hallu.servers.completions import Completion
 MAX_OTHER_TOKENS = 0.1  # the share of greedy tokens that may be another than the local argmax
 MAX_FAR_TOKENS = 0.01  # the share that may be more than FAR below it
 FAR = 1.0  # in logits
+_FRAMING = 2  # tokens by which prompts may differ: llama.cpp puts a space before an image. The replies must still agree
 
 
 def _encodings(text: str, chat: Chat) -> list[tuple[int, ...]]:
@@ -47,7 +48,7 @@ def possible_tokens(completion: Completion, chat: Chat, limit: int) -> list[tupl
 
 def prompt_fault(completion: Completion, image_length: int, text: Sequence[int]) -> str | None:
     """How the server's prompt differs from ours, or None. Only the ids after the image, `text`, are compared."""
-    if completion.prompt_tokens not in (None, image_length + len(text)):
+    if completion.prompt_tokens is not None and abs(completion.prompt_tokens - image_length - len(text)) > _FRAMING:
         return f"has {completion.prompt_tokens} tokens there, and {image_length + len(text)} here"
     if completion.prompt_token_ids and completion.prompt_token_ids[-len(text) :] != list(text):
         return "has other token ids there than here"

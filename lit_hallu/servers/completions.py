@@ -11,6 +11,7 @@ from lit_hallu.data.pictures import Picture
 from lit_hallu.messages import Prompt
 from lit_hallu.objects.replies import cut_off_thinking, without_thinking
 
+PENALTIES = ("repeat_penalty", "repetition_penalty")  # llama.cpp's name, and that of vLLM and SGLang
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 
 
@@ -44,9 +45,10 @@ def image_flags(arguments: dict[str, Any]) -> dict[str, str]:
 def plain_decoding(temperature: float = 0, top_k: int = 0) -> dict[str, Any]:
     """Fields for plain argmax or top-k sampling. A server fills any that is left out from `generation_config.json`.
 
-    vLLM and SGLang read the named fields, and `transformers serve` reads `generation_config`.
+    vLLM, SGLang and llama.cpp read the named fields, and `transformers serve` reads `generation_config`.
     """
-    fields = {"temperature": temperature, "frequency_penalty": 0, "presence_penalty": 0, "repetition_penalty": 1.0}
+    fields = {"temperature": temperature, "frequency_penalty": 0, "presence_penalty": 0}
+    fields |= dict.fromkeys(PENALTIES, 1.0)
     config: dict[str, Any] = {
         "do_sample": temperature > 0,
         "num_beams": 1,

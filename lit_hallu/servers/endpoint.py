@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from lit_hallu.components import Component, Count, Positive, Whole
 from lit_hallu.errors import UserError
 from lit_hallu.progress import progress
-from lit_hallu.servers.completions import Completion
+from lit_hallu.servers.completions import PENALTIES, Completion
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -28,10 +28,10 @@ _UNSUPPORTED = re.compile(
 def _refused(fields: set[str], error: str) -> set[str]:
     """The fields to go without after a 400 or 422. Extensions go first, since an error may quote the whole request.
 
-    If it names none, they go one at a time, and last the one that keeps greedy decoding plain.
+    If it names none, they go one at a time, and last those that keep greedy decoding plain.
     """
     named = fields & set(re.findall(r"\w+", error)) if _UNSUPPORTED.search(error.lower()) else set()
-    extensions = sorted(fields - _OPENAI_FIELDS, key=lambda name: (name == "repetition_penalty", name))
+    extensions = sorted(fields - _OPENAI_FIELDS, key=lambda name: (name in PENALTIES, name))
     return (named - _OPENAI_FIELDS) or named or set(extensions[:1])
 
 

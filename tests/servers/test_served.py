@@ -19,6 +19,7 @@ from lit_hallu.messages import Draw, Prompt
 from lit_hallu.probe import probe
 from lit_hallu.servers.assisted import AssistedBackbone
 from lit_hallu.servers.endpoint import Endpoint
+from speed.serving import running
 from tests.servers.mock_servers import completion, reasoning_model, server  # noqa: F401
 
 # ruff: noqa: F811
@@ -106,26 +107,17 @@ def penalised(tiny, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def transformers_serve(penalised):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    line = [sys.executable, "-m", "transformers.cli.transformers", "serve", str(penalised)]
-    line += ["--host=127.0.0.1", f"--port={port}", "--device=cpu", "--dtype=float32"]
-    log = penalised.parent / "server.log"
-    with log.open("w") as output:
-        process = subprocess.Popen(line, stdout=output, stderr=output, env=os.environ | {"HF_HUB_OFFLINE": "1"})
-    try:
-        for _ in range(480):
-            assert process.poll() is None, log.read_text()
-            try:
-                urllib.request.urlopen(f"http://127.0.0.1:{port}/health", timeout=5).close()
-                break
-            except OSError:
-                time.sleep(0.25)
-        yield f"http://127.0.0.1:{port}/v1"
-    finally:
-        process.kill()
-        process.wait()
+    line = [
+        sys.executable,
+        "-m",
+        "transformers.cli.transformers",
+        "serve",
+        penalised,
+        "--device=cpu",
+        "--dtype=float32",
+    ]
+    with running(line, penalised.parent / "server.log", HF_HUB_OFFLINE="1") as (url, _):
+        yield url
 
 
 def test_a_real_server_gives_the_local_models_answers(transformers_serve, penalised, arguments):
