@@ -3,8 +3,10 @@
 usage: python -m speed [PART ...] [peer=PYTHON] [baseline=FOLDER] model=NAME data.root=DIR [key=value ...]
 
 parts: mixed, release, pope, mining, captions, epoch, products, best_of_n, probe, patching (the default is all of these,
-and release only with baseline=); mitigv; scale; large.
+and release only with baseline=); mitigv; llama_cpp; scale; large; gpu.
 peer= is the Python of an environment with lmms-eval. Without it, POPE runs against a batched generate loop.
+For llama_cpp, peer= is its source folder, with llama-server built in build/.
+gpu needs no other key and no network, and writes speed_gpu.json, or the file in out=.
 baseline= is a checkout of commit bf02113.
 Each part has a size that suits one core, which your own keys and recipe override.
 """
@@ -16,7 +18,7 @@ from lit_hallu.commands import cli
 from lit_hallu.errors import UserError
 
 USUAL = ("mixed", "release", "pope", "mining", "captions", "epoch", "products", "best_of_n", "probe", "patching")
-OTHERS = ("mitigv", "scale", "large")
+OTHERS = ("mitigv", "llama_cpp", "scale", "large", "gpu")
 
 
 def measure(*arguments: str) -> str:
@@ -30,7 +32,7 @@ def measure(*arguments: str) -> str:
     for part in parts or [each for each in USUAL if each != "release" or "baseline" in typed]:
         compare, options = (
             importlib.import_module(f"speed.{part}").compare,
-            {"peer": peer} if part in ("pope", "mitigv") else {},
+            {"peer": peer} if part in ("pope", "mitigv", "llama_cpp") else {},
         )
         rows = list(map(str, compare(*map("=".join, typed.items()), **options)))
         print(*rows, sep="\n", file=sys.stderr)

@@ -105,7 +105,7 @@ def arguments(tiny, coco, tmp_path):
 def passes(monkeypatch):
     """Counts the images that the vision tower sees, and the passes of the language model."""
     counts = {"encode": 0, "read": 0}
-    for name, attribute in (("encode", "encode"), ("read", "_language_pass")):
+    for name, attribute in (("encode", "_with_features"), ("read", "_language_pass")):
         method = getattr(BatchedEngine, attribute)
 
         def counted(*arguments, name=name, method=method, **options):

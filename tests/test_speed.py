@@ -1,14 +1,18 @@
 """The benchmarks at a tiny size. Each fails unless its two sides agree; no test looks at a time."""
 
+import socket
+
 import pytest
 import torch
 
 from lit_hallu.backbone.engine.scheduler import Limits
 from lit_hallu.errors import UserError
+from lit_hallu.files import read_json
 from lit_hallu.messages import Exchange, Prompt
 from speed import captions, mining, pope, whole_model
 from speed.__main__ import measure
 from speed.agreement import first_gap, require_ties
+from speed.stages import STAGES
 from tests import tiny_data
 from tests.backbone.schedule import schedule
 from tests.probing.test_probing import SMALL
@@ -29,13 +33,9 @@ from tests.probing.test_probing import SMALL
             "qwen2_vl",
             ["data.max_val=3", "model.dtype=bfloat16"],
             [
-                "mining in bf",
-                "peak FLOPs",
-                "memory in bfloat16",
-                "3 samples",
-                "mining in nf4",
-                "caching in nf4",
-                "memory in nf4",
+                *(f"{stage} in bfloat16" for stage in (*STAGES, "peak memory")),
+                "the authors' way | 3 samples",
+                *(f"{stage} in nf4" for stage in (*STAGES, "peak memory")),
             ],
         ),
     ],
@@ -43,6 +43,20 @@ from tests.probing.test_probing import SMALL
 def test_a_part_gives_its_rows(part, family, more, rows, arguments):
     lines = measure(part, *arguments(family), *more).splitlines()[2:]
     assert all(row in line for row, line in zip(rows, lines, strict=True))
+
+
+def test_the_gpu_command_runs_shrunk_and_offline_on_a_cpu_and_projects_the_recipe(monkeypatch, tmp_path):
+    monkeypatch.setattr(socket.socket, "connect", lambda *_: 1 / 0)
+    table, result = measure("gpu", "trainer.accelerator=cpu"), read_json(tmp_path / "speed_gpu.json")
+    assert "shrunk" in table
+    assert (result["shrunk"], result["tests"], list(result["runs"])) == (True, None, ["bfloat16", "nf4"])
+    for run in result["runs"].values():
+        stages = run["stages"]
+        assert tuple(stages) == STAGES
+        assert stages["training"]["recipe_units"] == 10_000
+        assert stages["images"]["recipe_units"] > 20_000
+        expected = sum(each["seconds"] / each["units"] * each["recipe_units"] for each in stages.values())
+        assert run["projected_minutes"] == pytest.approx(expected / 60)
 
 
 def test_popes_18_questions_share_one_encoding_and_equal_plain_generate(arguments, tmp_path, passes):

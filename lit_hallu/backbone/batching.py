@@ -20,6 +20,8 @@ from lit_hallu.messages import Exchange
 from lit_hallu.progress import progress
 
 _IMAGE_SHARE = 0.25  # roughly, of the time for a reply
+# Of a pass's tokens, those in a batch of images. A token stands for several patches, and one image fills a CPU.
+_VISION_SHARE = {"cpu": 0.0, "accelerator": 0.25}
 _FALLBACK_ROWS = 32  # each has its own pass through the vision tower, and waits for the longest
 
 # Gives the rows that can start now, by their keys.
@@ -91,7 +93,7 @@ class BatchRunner:
         """Returns the keys that were done before memory ran out, which are usually all."""
         engine, rows, done = self.images.engine, dict[str, Row](), set[str]()
         limits = batch_limits(self.loader, engine)
-        with closing(self._jobs(groups, rows)) as jobs:  # type: ignore[type-var]
+        with closing(self._jobs(groups, rows, limits)) as jobs:  # type: ignore[type-var]
             scheduler = Scheduler(jobs, limits if self.width else replace(limits, rows=1), self.width or 1)
             try:
                 for key in work(engine, lambda: {job.key: rows.pop(job.key) for job in scheduler.admit()}):
@@ -104,10 +106,12 @@ class BatchRunner:
                 self._halve_batches(scheduler, error)
         return done
 
-    def _jobs(self, groups: Sequence[dict[str, Exchange]], rows: dict[str, Row]) -> Iterator[list[Job]]:
+    def _jobs(self, groups: Sequence[dict[str, Exchange]], rows: dict[str, Row], limits: Limits) -> Iterator[list[Job]]:
         """Encodes each group's image when the scheduler asks for it, and puts the group's rows into `rows`."""
         pictures = [next(iter(group.values())).prompt.picture for group in groups]
-        for group, image in zip(groups, self.images.stream(pictures, lambda: self.loader.workers_chat), strict=True):
+        share = _VISION_SHARE["cpu" if self.images.engine.device.type == "cpu" else "accelerator"]
+        images = self.images.stream(pictures, lambda: self.loader.workers_chat, int(share * limits.pass_tokens))
+        for group, image in zip(groups, images, strict=True):
             rows |= {key: make_row(self.loader.source, each, image, self.new_tokens) for key, each in group.items()}
             lengths = {key: len(image.ids) + len(rows[key].prompt) + len(rows[key].answer) for key in group}
             yield [Job(key, length, length + self.new_tokens) for key, length in lengths.items()]

@@ -4,7 +4,7 @@ torch sends fp32 products to MKL, which runs at half of oneDNN's speed on AMD, a
 product. Its fused attention gains nothing from bf16 instructions.
 """
 
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import psutil
@@ -16,7 +16,8 @@ _ATTENTION = "lit_hallu_cpu_sdpa"
 _SMALL_WEIGHT = 2**16  # numbers; below this, oneDNN's set-up costs more than it gains
 _BLOCK = 2048  # rows or columns of a large product, so that each part of it stays in the processor's cache
 _FEW_TOKENS = 32
-_LARGEST_TOTAL = 1e30  # bf16 and fp32 end at 3e38
+_SHIFT = -44.0  # of attention scores, so that their sigmoid is their exp
+_EXACT_TOTALS = (1e-33, 1e-5)  # of a row's sigmoids. Below, its terms underflow; above, they are off by more than that
 _LONG_IMAGE = range(256, 4097)  # patches; fewer gain nothing, and the scores of more leave the processor's cache
 
 
@@ -31,6 +32,11 @@ def _has_onednn() -> bool:
     return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
+def _is_ample(nbytes: int) -> bool:
+    """Whether memory easily holds a second copy of that many bytes."""
+    return 4 * nbytes < psutil.virtual_memory().available
+
+
 def _serves(inputs: Tensor, weight: Tensor) -> bool:
     """oneDNN's operators have no gradient, and know nothing of autocast."""
     if type(inputs) is not Tensor or not (inputs.is_cpu and inputs.dtype == weight.dtype and inputs.numel()):
@@ -40,16 +46,9 @@ def _serves(inputs: Tensor, weight: Tensor) -> bool:
     return _has_onednn() and (inputs.dtype == torch.float32 or (inputs.dtype == torch.bfloat16 and has_bf16()))
 
 
-def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: bool = False) -> Tensor:
-    activation, algorithm = ("gelu", "tanh") if gelu else ("none", "")
-    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, activation, [], algorithm)
-
-
-def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`, on any device."""
-    if weight.numel() >= _SMALL_WEIGHT and inputs.numel() > 3 * inputs.shape[-1] and _serves(inputs, weight):
-        return _product(inputs, weight, bias)
-    return F.linear(inputs, weight, bias)
+def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None, then: str = "none") -> Tensor:
+    """`then` is applied to each tile while that is still in the processor's cache."""
+    return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, then, [], "tanh" if then == "gelu" else "")
 
 
 def add_product(out: Tensor, left: Tensor, right: Tensor, keep: bool) -> Tensor:
@@ -63,35 +62,75 @@ def add_product(out: Tensor, left: Tensor, right: Tensor, keep: bool) -> Tensor:
     return out
 
 
+class PackedWeight:
+    """A weight (outputs, inputs). If it is frozen, its first use on a CPU makes a second copy in oneDNN's layout.
+
+    Calling it is `F.linear`, on any device.
+    """
+
+    def __init__(self, weight: Tensor) -> None:
+        self.weight = weight
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PackedWeight, (self.weight,)  # oneDNN's layout cannot be pickled
+
+    @cached_property
+    def packed(self) -> Tensor:
+        weight = self.weight.detach().contiguous()
+        if self.weight.requires_grad or not _is_ample(weight.nbytes):
+            return weight
+        return torch.ops.mkldnn._reorder_linear_weight(weight, 64)
+
+    @cached_property
+    def transposed(self) -> "PackedWeight":
+        return PackedWeight(self.weight.T)
+
+    def __call__(self, inputs: Tensor, bias: Tensor | None = None) -> Tensor:
+        if self.weight.numel() < _SMALL_WEIGHT or not _serves(inputs.detach(), self.weight):
+            return F.linear(inputs, self.weight, bias)
+        return _FrozenProduct.apply(inputs, self, bias) if inputs.requires_grad else _product(inputs, self.packed, bias)
+
+
+class _FrozenProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: PackedWeight, bias: Tensor | None) -> Tensor:
+        ctx.weight = weight
+        return _product(inputs, weight.packed, bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+        return ctx.weight.transposed(gradient.contiguous()), None, None
+
+
 class _PackedLinear(nn.Linear):
-    """Keeps a second copy of its weight in oneDNN's layout, so the weight must not change."""
+    """Its weight must not change."""
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__(layer.in_features, layer.out_features, bias=False, device="meta")
-        self.weight, self.bias = layer.weight, layer.bias
-
-    @cached_property
-    def _packed(self) -> Tensor:
-        return torch.ops.mkldnn._reorder_linear_weight(self.weight.detach(), 64)
+        self.weight, self.bias, self._multiply = layer.weight, layer.bias, PackedWeight(layer.weight)
 
     def forward(self, input: Tensor) -> Tensor:
-        return _product(input, self._packed, self.bias) if _serves(input, self.weight) else super().forward(input)
+        return self._multiply(input, self.bias)
 
 
 class _GeluLinear(_PackedLinear):
-    """The first half of SigLIP's MLP. oneDNN applies GELU to each tile while that is still in the processor's cache."""
+    """The first half of SigLIP's MLP."""
 
     def forward(self, input: Tensor) -> Tensor:
         if _serves(input, self.weight):
-            return _product(input, self._packed, self.bias, gelu=True)
+            return _product(input, self._multiply.packed, self.bias, then="gelu")
         return F.gelu(super().forward(input), approximate="tanh")
 
 
-def _one_head(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """Softmax's shift by each row's maximum takes half its time, and is needed only near the ends of exp's range."""
-    weights = _product(query, key).exp_()
+def _one_head(query: Tensor, key: Tensor, value: Tensor, shift: Tensor) -> Tensor:
+    """Far below zero, the sigmoid is exp. oneDNN applies it within the product, before the scores are rounded.
+
+    That serves while each row's largest score is within 30 or so of zero. Softmax would first find each maximum.
+    """
+    weights = _product(query, key, shift, "sigmoid")
     totals = weights.sum(1, keepdim=True)
-    if totals.min() > 1 / _LARGEST_TOTAL and totals.max() < _LARGEST_TOTAL:
+    least, most = totals.aminmax()
+    if _EXACT_TOTALS[0] < least.item() and most.item() < _EXACT_TOTALS[1]:
         return _product(weights, value).div_(totals)
     return _product(_product(query, key).softmax(1), value)
 
@@ -99,19 +138,25 @@ def _one_head(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
 def _over_image(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
     """transformers' eager attention, one head at a time, so that the scores stay in the processor's cache."""
     heads = zip(*(each.flatten(0, 1).contiguous() for each in (query * scale, key, value.mT)), strict=True)
-    outputs = [_one_head(*head) for head in heads]
-    return torch.stack(outputs).unflatten(0, query.shape[:2]).transpose(1, 2).contiguous()
+    shift = query.new_full(key.shape[2:3], _SHIFT)
+    outputs = [_one_head(*head, shift) for head in heads]
+    return torch.stack(outputs, 1).unflatten(1, query.shape[:2]).transpose(0, 1).contiguous()
+
+
+@lru_cache(1)
+def _additive(mask: Tensor, version: int) -> Tensor:
+    """All layers of a pass get the same mask. Minus infinity would give NaN where padding may attend to nothing."""
+    return torch.where(mask, 0, torch.finfo(torch.float32).min)
 
 
 def _few_tokens(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float) -> Tensor:
     """For bf16. A second product gives what rounding took from the scores, so they are nearly those of fp32."""
     (rows, heads, tokens, width), shared = query.shape, key.shape[1]
     grouped, keys = query.reshape(rows * shared, -1, width), key.flatten(0, 1).mT
-    rounded = grouped @ keys
-    scores = (rounded.float() + torch.baddbmm(rounded, grouped, keys, beta=-1)).view(rows, heads, tokens, -1)
-    # Not minus infinity, which would give NaN where padding may attend to nothing.
-    weights = (scores * scale).masked_fill_(~mask, torch.finfo(scores.dtype).min).softmax(3).to(value.dtype)
-    outputs = weights.view(rows, shared, -1, key.shape[2]) @ value
+    rounded = torch.bmm(grouped, keys)
+    scores = rounded.float().add_(rounded.baddbmm_(grouped, keys, beta=-1)).view(rows, heads, tokens, -1)
+    weights = torch.add(_additive(mask, mask._version), scores, alpha=scale, out=scores).softmax(3).to(value.dtype)
+    outputs = torch.bmm(weights.view(rows * shared, -1, key.shape[2]), value.flatten(0, 1))
     return outputs.view(rows, heads, tokens, -1).transpose(1, 2).contiguous()
 
 
@@ -146,6 +191,7 @@ class _ChannelsLastConv(nn.Module):
 def _is_siglip_mlp(name: str, module: nn.Module) -> bool:
     return (
         "vision" in name
+        and torch.backends.cpu.get_cpu_capability() != "AVX2"  # there, oneDNN's GELU is slower than torch's
         and {child for child, _ in module.named_children()} == {"fc1", "activation_fn", "fc2"}
         and getattr(getattr(module, "config", None), "hidden_act", None) == "gelu_pytorch_tanh"
     )
@@ -161,7 +207,7 @@ def accelerate(model: Any) -> None:
     body = model.base_model
     modules = {name: module for name, module in body.named_modules() if "forward" not in vars(module)}
     layers = {name: m for name, m in modules.items() if type(m) is nn.Linear and m.weight.numel() >= _SMALL_WEIGHT}
-    if 4 * sum(layer.weight.nbytes for layer in layers.values()) < psutil.virtual_memory().available:
+    if _is_ample(sum(layer.weight.nbytes for layer in layers.values())):
         for name, layer in layers.items():
             body.set_submodule(name, _PackedLinear(layer))
     for name, module in modules.items():

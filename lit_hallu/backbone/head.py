@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lit_hallu.backbone.cache.store import tensor_digest
-from lit_hallu.backbone.cpu_kernels import linear
+from lit_hallu.backbone.cpu_kernels import PackedWeight
 from lit_hallu.backbone.numerics import outside_inference_mode
 
 
@@ -28,7 +28,11 @@ class Head:
 
     def __call__(self, states: Tensor) -> Tensor:
         with torch.autocast(self.weight.device.type, enabled=False):
-            return self.finish(linear(states.to(self.weight), self.weight, self.bias))
+            return self.finish(self._multiply(states.to(self.weight), self.bias))
+
+    @cached_property
+    def _multiply(self) -> PackedWeight:
+        return PackedWeight(self.weight)
 
     def finish(self, raw: Tensor) -> Tensor:
         """What the model does to the linear layer's output."""
@@ -40,7 +44,7 @@ class Head:
 
     def to(self, device: torch.device) -> "Head":
         with outside_inference_mode():
-            return self.with_weight(self.weight.to(device))
+            return self if self.weight.device == device else self.with_weight(self.weight.to(device))
 
     def only(self, tokens: list[int]) -> "Head":
         """A head that gives the logits of these tokens alone."""

@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import islice
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,6 +20,7 @@ from lit_hallu.backbone.rows import EncodedImage
 from lit_hallu.data.pictures import Picture
 
 _WORKERS = min(os.cpu_count() or 1, 8)
+_MOST_IMAGES = 16  # in one pass of the vision tower
 
 
 def _processed(chat: Chat, picture: Picture) -> dict[str, Tensor]:
@@ -42,29 +45,51 @@ class ImageCache:
         """None if the engine's hooks read or change the vision tower, which must then run."""
         return None if self.engine.image_taps(picture) else self.cache.key("image", picture.key)
 
-    def get(self, picture: Picture | None, processed: dict[str, Tensor] | None = None) -> EncodedImage:
+    def _lacks(self, picture: Picture | None) -> bool:
+        return picture is not None and not ((key := self._stored_key(picture)) and key in self.cache.store)
+
+    def _encode(self, pictures: Sequence[Picture], processed: Sequence[dict[str, Tensor]]) -> list[EncodedImage]:
+        with own_numerics(torch.device("cpu")):
+            images = self.engine.encode_all(processed, pictures)
+        for picture, image in zip(pictures, images, strict=True):
+            if self.keep and self.engine.shares_images and (key := self._stored_key(picture)):
+                self.cache.store[key] = image.pack()
+        return images
+
+    def get(self, picture: Picture | None) -> EncodedImage:
         if picture is None:
             return EncodedImage()
-        engine, key = self.engine, self._stored_key(picture)
-        if key and key in self.cache.store:
+        if (key := self._stored_key(picture)) and key in self.cache.store:
             return EncodedImage.unpack(self.cache.store[key])
-        with own_numerics(torch.device("cpu")):
-            image = engine.encode(processed or _processed(engine.chat, picture), picture)
-        if key and self.keep and engine.shares_images:
-            self.cache.store[key] = image.pack()
-        return image
+        return self._encode([picture], [_processed(self.engine.chat, picture)])[0]
 
-    def stream(self, pictures: Sequence[Picture | None], workers_chat: Callable[[], Chat]) -> Iterator[EncodedImage]:
-        """Each picture is encoded when it is asked for. Workers keep the processor a few pictures ahead."""
+    def stream(
+        self, pictures: Sequence[Picture | None], workers_chat: Callable[[], Chat], batch_tokens: int = 0
+    ) -> Iterator[EncodedImage]:
+        """Pictures are encoded when they are asked for, in batches of about `batch_tokens` of the language model.
+
+        Workers keep the processor ahead, so that it runs while the model does.
+        """
+        if len(pictures) == 1:
+            yield self.get(pictures[0])
+            return
         ahead: deque[tuple[Picture | None, Future[dict[str, Tensor]] | None]] = deque()
+        waiting, batch_size = iter(pictures), 1
         with ThreadPoolExecutor(_WORKERS) as pool:
-            for at, picture in enumerate(pictures, 1):
-                processing = None
-                if picture and len(pictures) > 1:
-                    key = self._stored_key(picture)
-                    if not (key and key in self.cache.store):
-                        processing = pool.submit(_processed, workers_chat(), picture)
-                ahead.append((picture, processing))
-                while len(ahead) > (2 * _WORKERS if at < len(pictures) else 0):
-                    first, processing = ahead.popleft()
-                    yield self.get(first, processing.result() if processing else None)
+            while True:
+                for picture in islice(waiting, max(2 * _WORKERS + 2 * batch_size - len(ahead), 0)):
+                    ahead.append(
+                        (picture, pool.submit(_processed, workers_chat(), picture) if self._lacks(picture) else None)
+                    )
+                if not ahead:
+                    return
+                if not ahead[0][1]:
+                    yield self.get(ahead.popleft()[0])
+                    continue
+                batch, processed, tokens = list[Any](), list[dict[str, Tensor]](), 0
+                while ahead and (future := ahead[0][1]) and tokens <= batch_tokens and len(batch) < _MOST_IMAGES:
+                    batch.append(ahead.popleft()[0])
+                    processed.append(future.result())
+                    tokens += processed[-1]["input_ids"].numel()
+                batch_size = len(batch)
+                yield from self._encode(batch, processed)

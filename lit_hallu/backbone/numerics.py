@@ -1,9 +1,21 @@
-"""Switches of torch that hold during our passes only, and are put back afterwards."""
+"""Switches of torch that hold during our passes only; and how far two ways to compute one result may differ."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from torch import Tensor
+
+
+def relative_errors(states: Tensor, expected: Tensor) -> Tensor:
+    """For each vector, the distance as a share of the expected one's length."""
+    return (states.float() - expected.float()).norm(dim=-1) / expected.float().norm(dim=-1).clamp(min=1e-12)
+
+
+def agrees(states: Tensor, expected: Tensor) -> bool:
+    """Whether rounding explains the difference. In half precision, another batch or kernel rounds much differently."""
+    limit = 1e-3 if expected.dtype == torch.float32 else 0.1
+    return states.shape == expected.shape and bool(relative_errors(states, expected).mean() < limit)
 
 
 @contextmanager

@@ -45,7 +45,7 @@ def test_rows_that_join_and_leave_get_the_replies_that_they_get_alone(family, ba
     prompts += [Prompt(None, "Name a pet."), Prompt(prompts[0].picture, "Is there a cat on the bench?")]
     prompts += [Prompt(prompts[1].picture, "dog", draw=Draw(1.0, 5, 0, index)) for index in range(5)]
     alone = backbone_of(family, "alone", batch_size=1).generate(prompts, 14)
-    monkeypatch.setattr(kv_cache, "SPARE_COLUMNS", 3)
+    monkeypatch.setitem(kv_cache.SPARE_COLUMNS, "cpu", 3)
     together = backbone_of(family, "together", batch_size=4).generate(prompts, 14)
     assert [(r.tokens, r.margin) for r in together] == [(r.tokens, pytest.approx(r.margin, abs=1e-3)) for r in alone]
 

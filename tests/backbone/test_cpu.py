@@ -28,8 +28,9 @@ def test_an_accelerated_model_gives_the_same_states(family, backbone_of, picture
     monkeypatch.setattr(cpu, "_over_image", lambda *arguments: calls.append(1) or over_image(*arguments))
     fast = states(backbone := backbone_of(family, "fast"))
     assert calls
-    assert "_packed" in vars(backbone.engine.sites.language.layers[0].mlp.up_proj)
-    assert any(type(each) is cpu._GeluLinear for each in backbone.engine.model.modules()) == (family != "qwen2_5_vl")
+    assert "packed" in vars(backbone.engine.sites.language.layers[0].mlp.up_proj._multiply)
+    fused = family != "qwen2_5_vl" and torch.backends.cpu.get_cpu_capability() != "AVX2"
+    assert any(type(each) is cpu._GeluLinear for each in backbone.engine.model.modules()) == fused
     monkeypatch.setattr(loader, "accelerate", lambda _: None)
     monkeypatch.setattr(cpu, "_SMALL_WEIGHT", 2**30)
     torch.testing.assert_close(fast, states(backbone_of(family, "usual")), atol=2e-4, rtol=1e-3)
@@ -51,7 +52,7 @@ def test_attention_from_few_tokens_in_bf16_is_as_close_as_the_fused_kernel(new):
     assert cpu._few_tokens(query, key, value, torch.zeros_like(mask), 0.25).isfinite().all()
 
 
-@pytest.mark.parametrize("shift", [0, 60, -60, 200, -200])
+@pytest.mark.parametrize("shift", [0, 25, -25, 40, 60, -60, 200, -200])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_attention_over_an_image_holds_for_scores_of_any_size(shift, dtype):
     if dtype == torch.bfloat16 and not cpu.has_bf16():

@@ -49,6 +49,10 @@ class Engine(ABC):
     def encode(self, inputs: dict[str, Tensor], picture: Picture | None = None) -> EncodedImage:
         """From the processor's output for `picture`."""
 
+    def encode_all(self, inputs: Sequence[dict[str, Tensor]], pictures: Sequence[Picture]) -> list[EncodedImage]:
+        """As `encode` for each, in as few passes as the engine can."""
+        return list(map(self.encode, inputs, pictures))
+
     @abstractmethod
     def forward(self, rows: Sequence[Row], hooks: Sequence[Hooks] = ()) -> list[Tensor]:
         """Each row's final states (tokens, hidden) from a pass over all of it, with gradients for weights that ask."""

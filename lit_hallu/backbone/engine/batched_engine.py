@@ -10,8 +10,10 @@ from PIL import Image
 from torch import Tensor
 
 from lit_hallu.backbone.engine.base import Engine
+from lit_hallu.backbone.engine.cuda_graphs import GraphedSteps
 from lit_hallu.backbone.engine.generation import Decoding, Draft, scored_states
 from lit_hallu.backbone.engine.kv_cache import KVCache
+from lit_hallu.backbone.engine.vision_batches import VisionBatches
 from lit_hallu.backbone.interventions.hooks import Hooks, PassLayout, tapped
 from lit_hallu.backbone.loading.chat import shared_length
 from lit_hallu.backbone.loading.processor import image_arguments
@@ -20,7 +22,6 @@ from lit_hallu.backbone.rows import EncodedImage, Row, batch_features, flatten_f
 from lit_hallu.data.pictures import Picture
 
 _DONE, _TEXT, _VISION = range(3)
-_UNREAD_FEATURES = ("last_hidden_state", "hidden_states", "attentions")  # the language model never reads them
 
 
 class BatchedEngine(Engine):
@@ -42,20 +43,41 @@ class BatchedEngine(Engine):
         layer_types = getattr(text, "layer_types", None)
         return "sliding_attention" in layer_types if layer_types else bool(getattr(text, "sliding_window", 0))
 
+    @cached_property
+    def graphs(self) -> GraphedSteps:
+        return GraphedSteps()
+
+    @cached_property
+    def vision_batches(self) -> VisionBatches:
+        return VisionBatches()
+
     def encode(self, inputs: dict[str, Tensor], picture: Picture | None = None) -> EncodedImage:
         image, pixels = self._split_image(inputs, picture)
+        with tapped(self.image_taps(picture)):
+            return self._with_features(image, inputs, self._features(pixels))
+
+    def encode_all(self, inputs: Sequence[dict[str, Tensor]], pictures: Sequence[Picture]) -> list[EncodedImage]:
+        if len(inputs) == 1 or self.ranks.sharded or any(map(self.image_taps, pictures)):
+            return super().encode_all(inputs, pictures)
+        images, pixels = zip(*map(self._split_image, inputs, pictures), strict=True)
+        return list(map(self._with_features, images, inputs, self.vision_batches.run(self._features, pixels)))
+
+    def _features(self, pixels: dict[str, Tensor]) -> dict[str, Any]:
         self._agree(_VISION)
-        with tapped(self.image_taps(picture)), torch.set_grad_enabled(any(h.differentiates for h in self.hooks)):
+        with torch.set_grad_enabled(any(each.differentiates for each in self.hooks)):
             output = self._vision_pass(pixels)
+        return {name: value for name, value in output.items() if name not in ("hidden_states", "attentions")}
+
+    def _with_features(self, image: EncodedImage, inputs: dict[str, Tensor], features: dict[str, Any]) -> EncodedImage:
         self.on_pass("encoding images", 1)
         if self._has_3d_positions:
             image.tensors["positions"] = self.model.base_model.get_rope_index(**inputs)[0][:, 0, : len(image.ids)]
         else:
             image.tensors["positions"] = torch.arange(len(image.ids))[None]
-        if output.get("last_hidden_state") is not None:
-            image.tensors["encoder"] = mean_patch(output.last_hidden_state)
-        for name in output.keys() - _UNREAD_FEATURES:
-            image.tensors |= flatten_features(f"feature/{name}", output[name])
+        if (patches := features.pop("last_hidden_state", None)) is not None:  # the language model never reads these
+            image.tensors["encoder"] = mean_patch(patches)
+        for name, value in features.items():
+            image.tensors |= flatten_features(f"feature/{name}", value)
         return image
 
     def forward(self, rows: Sequence[Row], hooks: Sequence[Hooks] = ()) -> list[Tensor]:
@@ -162,22 +184,30 @@ class BatchedEngine(Engine):
         offsets = positions.new_tensor([[row.image.next_position - len(row.image.ids)] for row in cache.rows])
         layout = PassLayout([[row] for row in cache.rows], positions, cache.positions, predicts)
         inputs = {"input_ids": ids, "attention_mask": cache.positions >= 0, "cache": cache.for_transformers}
-        return self._language_pass(layout, hooks, (positions + offsets).clamp(min=0)[None], inputs)
+        return self._language_pass(layout, hooks, (positions + offsets).clamp(min=0)[None], inputs, cache)
 
     def _language_pass(
-        self, layout: PassLayout, hooks: Sequence[Hooks], rotary: Tensor, inputs: dict[str, Any]
+        self,
+        layout: PassLayout,
+        hooks: Sequence[Hooks],
+        rotary: Tensor,
+        inputs: dict[str, Any],
+        cache: KVCache | None = None,
     ) -> Tensor:
         self._agree(_TEXT)
         self.on_pass("decoding" if layout.predicts else "prefill", layout.queries.numel())
-        with tapped([tap for each in (*self.hooks, *hooks) for tap in each.taps(layout)]):
+        taps = [tap for each in (*self.hooks, *hooks) for tap in each.taps(layout)]
+        # A replay runs no Python, and has one mask for all layers.
+        plain = not (taps or self.mixed or self.ranks.sharded or self._has_sliding_window)
+        with own_numerics(self.device), self._autocast(), tapped(taps):
+            if cache and layout.predicts and plain:
+                return self.graphs.run(self._run_body, cache, rotary, inputs)
             return self._run_body(rotary, inputs)
 
     def _run_body(self, rotary: Tensor, inputs: dict[str, Any]) -> Tensor:
         """The rotary positions (axes, rows, tokens) are always given, or Qwen would infer them from its last call."""
         position_ids = rotary.expand(3, -1, -1) if self._has_3d_positions else rotary[0]
-        with own_numerics(self.device), self._autocast():
-            output = self.model.base_model(**inputs, position_ids=position_ids, use_cache="cache" in inputs)
-        return output.last_hidden_state
+        return self.model.base_model(**inputs, position_ids=position_ids, use_cache="cache" in inputs).last_hidden_state
 
     def _vision_pass(self, inputs: dict[str, Tensor]) -> Any:
         body = self.model.base_model
@@ -195,7 +225,8 @@ class BatchedEngine(Engine):
                 self._vision_pass(self.chat.inputs(Image.new("RGB", (64, 64), "white")))
             else:
                 token = torch.tensor([[self.chat.end_token]], device=self.device)
-                self._run_body(token.new_zeros(1, 1, 1), {"input_ids": token})
+                with own_numerics(self.device), self._autocast():
+                    self._run_body(token.new_zeros(1, 1, 1), {"input_ids": token})
 
 
 def _remaining(drafts: Sequence[Draft]) -> list[int]:

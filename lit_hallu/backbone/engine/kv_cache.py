@@ -38,6 +38,26 @@ class _Layer(DynamicLayer):
         return self.buffers[0].shape[2], 0
 
 
+class _FixedLayer(DynamicLayer):
+    """Writes one token at the column that a tensor holds, so that no number of a step is fixed in Python."""
+
+    def __init__(self, buffers: Sequence[Tensor], column: Tensor) -> None:
+        super().__init__()
+        self.buffers, self.column, self.is_initialized = buffers, column, True
+
+    def update(self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any) -> Any:
+        pairs = zip(self.buffers, (key_states, value_states), strict=True)
+        return tuple(buffer.index_copy_(2, self.column, states) for buffer, states in pairs)
+
+    def get_seq_length(self) -> int:
+        return self.buffers[0].shape[2] - 1
+
+
+def _places_for(rows: int) -> int:
+    """With a few to spare, so that a row which joins need not move the others."""
+    return -(-rows // 8) * 8 if rows > 8 else rows
+
+
 class KVCache:
     """Takes the rows of the first pass, and the positions (rows, tokens) of its tokens, which are -1 for padding."""
 
@@ -46,7 +66,14 @@ class KVCache:
         self.lengths: list[int] = (positions.amax(1) + 1).tolist()  # the tokens that each row has read
         self.for_transformers: Any = Cache(layer_class_to_replicate=_Layer)
         self.end = positions.shape[1]
+        self.until_moved: dict[Any, Any] = {}  # what depends on the buffers' addresses; emptied when they change
         self._positions = positions  # (places, columns)
+        self._spare = SPARE_COLUMNS["cpu" if positions.is_cpu else "accelerator"]
+
+    @property
+    def places(self) -> int:
+        """How many rows the buffers hold."""
+        return len(self._positions)
 
     @property
     def positions(self) -> Tensor:
@@ -55,6 +82,7 @@ class KVCache:
 
     def _reallocate(self, order: Sequence[int], places: int, room: int, least_end: int = 0) -> None:
         """Copy these rows to new buffers, without the columns that none of them uses. One layer moves at a time."""
+        self.until_moved.clear()
         count = len(order)
         chosen = (
             slice(count) if list(order) == list(range(count)) else torch.tensor(order, device=self.positions.device)
@@ -80,9 +108,8 @@ class KVCache:
     def join(self, other: "KVCache") -> None:
         """The other's rows follow those that are here."""
         first, total = len(self.rows), len(self.rows) + len(other.rows)
-        if total > len(self._positions) or other.end > self.end:
-            places = -(-total // 8) * 8 if total > 8 else total
-            self._reallocate(range(first), places, SPARE_COLUMNS, other.end)
+        if total > self.places or other.end > self.end:
+            self._reallocate(range(first), _places_for(total), self._spare, other.end)
         rows, columns = slice(first, total), slice(self.end - other.end, self.end)
         for layer, theirs in zip(self.for_transformers.layers, other.for_transformers.layers, strict=True):
             for buffer, source in zip(layer.buffers, theirs.buffers, strict=True):
@@ -109,7 +136,7 @@ class KVCache:
         """Give each row that many new tokens, padded on the right. Returns their positions, for the pass to come."""
         width = max(counts)
         if self.end + width > self._positions.shape[1]:
-            self._reallocate(range(len(counts)), len(counts), max(width, SPARE_COLUMNS))
+            self._reallocate(range(len(counts)), _places_for(len(counts)), max(width, self._spare))
         steps = torch.arange(width)
         positions = (torch.tensor(self.lengths)[:, None] + steps).masked_fill(
             steps >= torch.tensor(counts)[:, None], -1
@@ -124,8 +151,17 @@ class KVCache:
         self.end -= count
         self._positions[:, self.end :] = -1
         self.lengths = [length - count for length in self.lengths]
+        self.mark_written()
+
+    def mark_written(self) -> None:
+        """All reserved columns count as filled, although no pass went through `for_transformers`."""
         for layer in self.for_transformers.layers:
             layer.end = self.end
+
+    def fixed(self, places: int, column: Tensor) -> Cache:
+        """The first places, for a pass that writes one token each at `column` (1,) and brings its own 4D mask."""
+        layers = self.for_transformers.layers
+        return Cache(layers=[_FixedLayer([each[:places] for each in layer.buffers], column) for layer in layers])
 
     def fork(self) -> "KVCache":
         """A cache over the same buffers, which gets buffers of its own when it branches."""

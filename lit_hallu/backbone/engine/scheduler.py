@@ -7,8 +7,10 @@ from dataclasses import dataclass
 _MOST_ROWS = {"cpu": 64, "accelerator": 512}
 _PASS_TOKENS = {"cpu": 4096, "accelerator": 16384}
 _USABLE_SHARE = {"cpu": 0.5, "accelerator": 0.85}
+_REFILLS = 16
 _LOGIT_COPIES = 4  # in fp32 for each row: the logits, and what a decoder or a sampler makes of them
-SPARE_COLUMNS = 32  # the decoding steps between two moves of the keys and values
+# The decoding steps between two moves of the keys and values. On a GPU, each move also ends the recorded graphs.
+SPARE_COLUMNS = {"cpu": 32, "accelerator": 128}
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Limits:
         kind = "cpu" if on_cpu else "accelerator"
         usable, passing = _USABLE_SHARE[kind] * free_bytes, activation_bytes + 2 * token_bytes
         pass_tokens = min(_PASS_TOKENS[kind], _rounded(usable / 4 / passing))
-        row_bytes = 4 * _LOGIT_COPIES * vocabulary + SPARE_COLUMNS * token_bytes
+        row_bytes = 4 * _LOGIT_COPIES * vocabulary + SPARE_COLUMNS[kind] * token_bytes
         rows = min(_MOST_ROWS[kind], _rounded(usable / 8 / row_bytes))
         return cls(rows, _rounded((usable - pass_tokens * passing - rows * row_bytes) / token_bytes), pass_tokens)
 
@@ -51,7 +53,8 @@ class Job:
 class Scheduler:
     """Takes jobs in groups, one for each image, and starts them in order as others end. A job has `width` rows.
 
-    A group starts together if it ever can, since it then shares one pass over its image.
+    A group starts together if it ever can, since it then shares one pass over its image. A full batch is refilled
+    once a sixteenth of it has ended, since a pass over one prompt costs nearly as much as one over many.
 
     >>> scheduler = Scheduler([[Job(key, 5, 10)] for key in "abc"], Limits(rows=2, tokens=99, pass_tokens=99))
     >>> first, second = scheduler.admit()
@@ -64,10 +67,13 @@ class Scheduler:
         self.running: dict[str, int] = {}  # each job's most_tokens
         self.peak = 0  # the most jobs that have run together
         self._groups, self._waiting = iter(groups), list[Job]()
+        self._refill_at: int | None = None  # while the batch is full, the number of jobs at which others may start
 
     def admit(self) -> list[Job]:
         """The jobs that start now, with one pass over their prompts. A job that runs alone is never too large."""
         admitted: list[Job] = []
+        if self._refill_at is not None and len(self.running) > self._refill_at:
+            return admitted
         while not self.running or (len(self.running) + 1) * self.width <= self.limits.rows:
             self._waiting = self._waiting or next(self._groups, [])
             if not (count := self._fitting(admitted)):
@@ -76,6 +82,7 @@ class Scheduler:
             self.running |= {job.key: job.most_tokens for job in started}
             self.peak = max(self.peak, len(self.running))
             admitted += started
+        self._refill_at = None if admitted else len(self.running) - len(self.running) // _REFILLS
         return admitted
 
     def _fitting(self, admitted: list[Job]) -> int:

@@ -12,7 +12,7 @@ from lit_hallu.backbone.engine.memory import is_out_of_memory
 from lit_hallu.backbone.head import Head
 from lit_hallu.backbone.interventions.hooks import Tap, tapped
 from lit_hallu.backbone.loading.processor import image_inputs
-from lit_hallu.backbone.numerics import own_numerics
+from lit_hallu.backbone.numerics import own_numerics, relative_errors
 from lit_hallu.backbone.rows import Row
 
 _TURNS = ("What does it show, and where in the picture is it?",)
@@ -54,11 +54,6 @@ def examine(engine: Engine) -> tuple[Head, str]:
         return head, _fault(engine, image, expected) if engine.shares_images else ""
 
 
-def _errors(states: Tensor, expected: Tensor) -> Tensor:
-    """For each token, the distance as a share of the expected state's length."""
-    return (states.float() - expected.float()).norm(dim=1) / expected.float().norm(dim=1)
-
-
 @torch.no_grad()
 def _fault(engine: Engine, image: Image.Image, expected: Tensor) -> str:
     """One whole pass over cached features repeats the model's arithmetic, so it must agree closely in every dtype.
@@ -74,7 +69,7 @@ def _fault(engine: Engine, image: Image.Image, expected: Tensor) -> str:
         (whole,) = engine.forward([Row(encoded, prompt)])
         half = len(prompt) // 2
         batched, _ = engine.answer_states([Row(encoded, prompt[:half], (*prompt[half:], 0)), Row(other, prompt[1:])])
-        errors = [_errors(whole, expected).max(), _errors(batched, expected[-len(batched) :]).mean()]
+        errors = [relative_errors(whole, expected).max(), relative_errors(batched, expected[-len(batched) :]).mean()]
     except (TypeError, ValueError, AttributeError, KeyError, IndexError, RuntimeError) as error:
         if is_out_of_memory(error):  # says nothing about the model, and the verdict is kept
             raise
