@@ -9,7 +9,7 @@ examples:
   lit-hallu fit recipe=obliviate_qwen2vl7b model.quantize=nf4
   lit-hallu fit recipe=obliviate_qwen2vl72b trainer.devices=8 dry_run=true
 
-methods: distill covers objects of any name, without labels. obliviate and tilt change lm_head alone.
+methods: distill covers every kind of claim, without labels. obliviate and tilt change lm_head alone.
   full, lora, less_is_more, nullu, hadpo, povid, steer and ablate_heads are baselines.
 often set: model.name, data.max_train, data.max_val, unlearn.alpha, unlearn.lr, trainer.max_epochs,
   benchmarks, lexicon, strategy, out, cache, seed. docs/settings.md has them all.

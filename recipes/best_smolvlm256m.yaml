@@ -6,9 +6,6 @@ method: distill
 then: tilt
 caption:
   max_new_tokens: 128
-distill:
-  gain: 2.2
-  max_photos: 400  # the gain suits the steps that these give
 tilt:
   strengths: [4, 8]
   pairs: 200

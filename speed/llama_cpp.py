@@ -29,7 +29,7 @@ _MOST_DIFFERING = 0.05  # of the tokens or answers. Its prompt has two more toke
 
 
 def _converted(source: Path, backbone: Backbone, folder: Path) -> list[str | Path]:
-    """The converter reads the size of a picture from the processor's files, so one that is not split gets one tile's."""
+    """The converter reads a picture's size from the processor's files. One that is not split gets a tile's size."""
     shutil.copytree(backbone.source.weight_files[0].parent, folder / "model")
     processor = backbone.source.processor_with(backbone.settings.image_arguments)
     if getattr(images := processor.image_processor, "do_image_splitting", None) is False:

@@ -34,8 +34,8 @@ class _EndingHead(Head):
 
     end_token: int = 0
 
-    def __call__(self, states: Tensor) -> Tensor:
-        logits = super().__call__(states)
+    def for_argmax(self, states: Tensor) -> Tensor:
+        logits = super().for_argmax(states)
         ends = torch.rand_like(logits[..., :1]) < 1 / CAPTION_TOKENS
         return logits.masked_fill(ends & (torch.arange(logits.shape[-1], device=ends.device) == self.end_token), 1e9)
 

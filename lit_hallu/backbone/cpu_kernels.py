@@ -15,7 +15,7 @@ from torch.nn import functional as F
 _ATTENTION = "lit_hallu_cpu_sdpa"
 _SMALL_WEIGHT = 2**16  # numbers; below this, oneDNN's set-up costs more than it gains
 _BLOCK = 2048  # rows or columns of a large product, so that each part of it stays in the processor's cache
-_FEW_TOKENS = 32
+_FEW_TOKENS = 128
 _SHIFT = -44.0  # of attention scores, so that their sigmoid is their exp
 _EXACT_TOTALS = (1e-33, 1e-5)  # of a row's sigmoids. Below, its terms underflow; above, they are off by more than that
 _LONG_IMAGE = range(256, 4097)  # patches; fewer gain nothing, and the scores of more leave the processor's cache

@@ -10,6 +10,9 @@ from lit_hallu.backbone.cache.store import tensor_digest
 from lit_hallu.backbone.cpu_kernels import PackedWeight
 from lit_hallu.backbone.numerics import outside_inference_mode
 
+_ROUNDING = 2**-6  # of a number in bf16: two to four of its steps
+_MOST_TIES = 64  # for each row
+
 
 @dataclass(frozen=True, eq=False)
 class Head:
@@ -33,6 +36,24 @@ class Head:
     @cached_property
     def _multiply(self) -> PackedWeight:
         return PackedWeight(self.weight)
+
+    @cached_property
+    def _multiply_in_half(self) -> PackedWeight | None:
+        """Only if bf16 holds the weight exactly, as it does a published model's."""
+        half = self.weight.detach().bfloat16()
+        return PackedWeight(half) if self.bias is None and torch.equal(half.float(), self.weight) else None
+
+    def for_argmax(self, states: Tensor) -> Tensor:
+        """Logits (rows, vocabulary) of which only the largest are exact. For states in bf16 this is much cheaper."""
+        if states.dtype != torch.bfloat16 or not self._multiply_in_half:
+            return self(states)
+        states = states.to(self.weight.device)
+        rough = self._multiply_in_half(states).float()
+        best = rough.amax(1, keepdim=True)
+        rows, tokens = (rough >= best - _ROUNDING * best.abs()).nonzero(as_tuple=True)
+        if len(rows) > _MOST_TIES * len(states):
+            return self(states)
+        return self.finish(rough.index_put_((rows, tokens), (states[rows].float() * self.weight[tokens]).sum(1)))
 
     def finish(self, raw: Tensor) -> Tensor:
         """What the model does to the linear layer's output."""

@@ -336,8 +336,12 @@ class Backbone:
             for key in list(asked)[self.ranks.rank :: self.ranks.size]:
                 replay(key, asked[key])
             self.ranks.barrier()
-        decoding = Decoding(lambda states, _: (placed()(states[:, 0]), None), max_new_tokens, stop=stop)
-        self._write(asked, decoding, ended, label)
+
+        def score(states: Tensor, drafts: Sequence[Draft]) -> tuple[Tensor, None]:
+            sampled = any(draft.sampler for draft in drafts)
+            return placed()(states[:, 0]) if sampled else placed().for_argmax(states[:, 0]), None
+
+        self._write(asked, Decoding(score, max_new_tokens, stop=stop), ended, label)
         return self.stored_replies(keys)
 
     def decode(self, prompts: Sequence[Prompt], decoding: Decoding, method: Any, label: str) -> list[Reply]:

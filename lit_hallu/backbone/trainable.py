@@ -37,14 +37,14 @@ class Trainable:
     """A copy of a backbone's model whose language side gets gradients. A user's loaded model is not touched.
 
     Without a `rank`, every weight of the language model trains, and the head too; with one, a LoRA adapter on each
-    linear layer. Trained weights are in fp32, whatever the dtype of the passes::
+    linear layer, in that share of the last `layers`. Trained weights are in fp32, whatever the dtype of the passes::
 
         model = Trainable(backbone, rank=8, scale=2.0, seed=0)
         optimizer = torch.optim.AdamW(model.weights.values())
         (logits,) = model.logits([exchange])
     """
 
-    def __init__(self, backbone: Backbone, rank: int | None, scale: float, seed: int) -> None:
+    def __init__(self, backbone: Backbone, rank: int | None, scale: float, seed: int, layers: float = 1.0) -> None:
         backbone.loader.require_merged()
         self.backbone, self.scale, self.lora = backbone, scale, rank is not None
         self.head = backbone.head.to(backbone.ranks.device)
@@ -58,7 +58,9 @@ class Trainable:
             from peft import LoraConfig, get_peft_model
 
             torch.manual_seed(seed)
+            frozen = self.engine.sites.blocks[: int((1 - layers) * len(self.engine.sites.blocks))]
             linear = {module for module in language.modules() if isinstance(module, nn.Linear)}
+            linear -= {module for block in frozen for module in block.modules()}
             targets = [name for name, module in model.named_modules() if module in linear]
             config = LoraConfig(r=rank, lora_alpha=scale * rank, target_modules=targets)  # type: ignore[arg-type]
             self._peft = get_peft_model(model, config, revision=backbone.source.revision)
@@ -82,8 +84,7 @@ class Trainable:
         by_row: dict[Row, Tensor] = {}
         for group in _by_length(rows):
             by_row.update(zip(group, self.engine.forward(group), strict=True))
-        states = [row.predicting(by_row[row]) for row in rows]
-        return list(self.head(torch.cat(states)).split([len(each) for each in states]))
+        return [self.head(row.predicting(by_row[row])) for row in rows]
 
     @contextmanager
     def batched(self, exchanges: Sequence[Exchange]) -> Iterator[None]:

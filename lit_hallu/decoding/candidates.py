@@ -26,10 +26,14 @@ class Checked:
         values = [self.confidence[mention.word] for mention in self.mentions]
         return sum(values) / len(values) if values else None
 
+    @property
+    def details(self) -> dict[str, float]:
+        """The confidence of each statement that is not about an object's presence."""
+        return {claim.statement: claim.confidence for claim in self.claims if claim.kind != "object"}
+
     def record(self) -> dict[str, Any]:
         record = {"text": self.reply.text, "objects": self.confidence, "score": self.score, "unparsed": self.unparsed}
-        details = {claim.statement: claim.confidence for claim in self.claims if claim.kind != "object"}
-        return record | ({"details": details} if details else {})
+        return record | ({"details": self.details} if self.details else {})
 
 
 def best(candidates: Sequence[Checked]) -> int:

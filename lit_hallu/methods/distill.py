@@ -1,84 +1,94 @@
 """Distill: teach the language model, through LoRA, what the checker makes of its own captions."""
 
+import random
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lit_hallu.backbone import Backbone, Head, Trainable
+from lit_hallu.backbone import Trainable
 from lit_hallu.backbone.loading import Chat
 from lit_hallu.checking.extraction import Extractor
 from lit_hallu.checking.verifiers import Verifier
-from lit_hallu.components import Amount, Count, Whole, make
+from lit_hallu.components import Amount, Count, Share, Whole, make
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.pictures import Picture
 from lit_hallu.data.subsets import first_photos
 from lit_hallu.decoding.candidates import Checked, check
 from lit_hallu.errors import UserError
-from lit_hallu.files import digest, read_json, write_json
+from lit_hallu.files import digest
 from lit_hallu.messages import Draw, Exchange, Prompt
-from lit_hallu.methods.baselines.editing import Editing
 from lit_hallu.methods.baselines.tuning import Tuning
 from lit_hallu.methods.guard import Guard
+from lit_hallu.methods.retention import RETAINED_PER_PHOTO, retained_prompts
 from lit_hallu.methods.workload import Workload
 from lit_hallu.objects.spans import tokens_in, units
 from lit_hallu.vlm import VLM
 
-FLOORS = Guard(share=0.2, max_repetition_rise=3)
+FLOORS = Guard(share=0.2, max_images=40, max_repetition_rise=3)
 _TEMPERATURE, _TOP_K = 0.5, 50
-_DOUBTFUL = -1  # a caption is trained on if a sentence of it has a lower reward
-_MAX_WEIGHT = 4  # so that a list of invented objects does not outweigh all else
-_SLOPE = 0.2  # of the loss, for each nat by which a sentence's probability has moved
+_DOUBTFUL = -1  # a caption is trained on if a claim of it has a lower reward
+_IDLE = -1.0  # the reward of a sentence without a new claim
+_REWARDED = 0.6  # the weight of all rewarded spans, over that of all penalised ones. With less, the model claims less
+_MAX_WEIGHT = 4  # so that one claim does not outweigh all else
+_SLOPE = 0.5  # of the loss, for each nat by which a span's probability has moved
+_RETAINED_WEIGHT = 10.0  # of the mean KL(untouched, new) over the tokens of a retained reply
 
 
 @dataclass(frozen=True)
-class RatedCaption:
+class RatedReply:
+    """A reply with each span's token indices and reward. One without spans is only to stay as it is."""
+
     exchange: Exchange
-    sentences: tuple[tuple[list[int], float], ...]  # the indices of each one's tokens, and its reward
+    spans: tuple[tuple[list[int], float], ...] = ()
 
 
-def rate(prompt: Prompt, caption: Checked, chat: Chat, strength: float) -> RatedCaption:
-    """A sentence earns 1 for each new object that is present, and loses `strength` for each invented one."""
-    text, offsets = caption.reply.text, chat.offsets(caption.reply.tokens)
-    firsts = {mention.name: mention for mention in reversed(caption.mentions)}.values()
-    sentences = []
-    for start, end in units(text, "sentence"):
-        confidences = [caption.confidence[each.word] for each in firsts if start <= each.start < end]
-        places = tokens_in(start, start + len(text[start:end].rstrip()), offsets)
-        sentences.append((places, sum(each - strength * (1 - each) for each in confidences)))
-    return RatedCaption(Exchange(prompt, caption.reply.tokens), tuple(sentences))
+def rate(prompt: Prompt, caption: Checked, chat: Chat, strength: float) -> RatedReply:
+    """A claim earns 1 as far as it is true, and loses `strength` as far as it is false, where it is first made.
+
+    Saying nothing is the easiest way to say nothing false. So a denial earns nothing, and a whole sentence without
+    another new claim costs a little.
+    """
+    text, claims = caption.reply.text, [claim for claim in caption.claims if not claim.denied]
+    spans = [(each.start, each.end, each.weight * (1 - each.risk - strength * each.risk)) for each in claims]
+    for start, end in units(text, "sentence")[: -1 if caption.reply.truncated else None]:
+        if not any(start <= claim.start < end for claim in claims):
+            spans.append((start, start + len(text[start:end].rstrip()), _IDLE))
+    offsets = chat.offsets(caption.reply.tokens)
+    rated = ((tokens_in(start, end, offsets), reward) for start, end, reward in spans)
+    return RatedReply(Exchange(prompt, caption.reply.tokens), tuple(each for each in rated if all(each)))
 
 
-def sentence_loss(change: Tensor, reward: float, balance: float) -> Tensor:
-    """Falls as the sentence's ln p changes in the direction of its reward, and levels off once it has.
+def span_loss(change: Tensor, reward: float, balance: float) -> Tensor:
+    """Falls as the span's ln p changes in the direction of its reward, and levels off once it has.
 
-    >>> [round(float(sentence_loss(torch.tensor(change), -1.0, 1.0)), 2) for change in (0.0, -10.0, -100.0)]
+    >>> [round(float(span_loss(torch.tensor(change), -1.0, 1.0)), 2) for change in (0.0, -4.0, -100.0)]
     [0.69, 0.13, 0.0]
     """
     weight = min(abs(reward), _MAX_WEIGHT)
     return weight * (balance * F.softplus(-_SLOPE * change) if reward > 0 else F.softplus(_SLOPE * change))
 
 
-class Distill(Tuning[RatedCaption]):
-    """Raises the sentences whose objects the checker confirms, and lowers those whose objects it doubts.
+class Distill(Tuning[RatedReply]):
+    """Raises the words of the claims that the checker confirms, and lowers those of the claims that it doubts.
 
-    It covers objects of any name, and reads no annotations.
+    It covers every kind of claim and reads no annotations. On a model without fitted weights, the checker first
+    calibrates itself on the training photos.
 
     Args:
         vlm: the frozen model.
-        strength: what an invented object costs, where a present one earns 1.
-        gain: the delivered update is this multiple of the trained one, which spares further rounds of sampling.
-        anchor: the weight of KL(untouched, new) at each token.
+        strength: what a false claim costs, where a true one earns 1.
+        anchor: the weight of KL(untouched, new) at each token of a caption.
         samples: sampled captions of each photo, beside the greedy one.
         max_photos: the most photos to train on.
         lr: the peak learning rate.
-        batch_size: captions in a step of the optimiser, over all ranks together.
+        batch_size: replies in a step of the optimiser, over all ranks together.
         rank: LoRA's rank.
-        verifier: gives each object its confidence; by default the checker.
+        layers: the share of the language model's layers that train, counted from the last.
+        verifier: gives each claim its confidence; by default the checker.
         guard: the floors and ceilings that an epoch must keep.
         **options: the other arguments of `Tuning`.
 
@@ -90,27 +100,27 @@ class Distill(Tuning[RatedCaption]):
     """
 
     title = "Distill"
-    main_option = ("gain", (1.0, 1.6, 2.2))
+    main_option = ("strength", (3.0, 5.0, 8.0))
     reads_text = False
-    advice = "Lower distill.gain or unlearn.lr"
+    advice = "Raise distill.anchor, or lower unlearn.lr"
 
     def __init__(
         self,
         vlm: VLM,
-        strength: Amount = 6.0,
-        gain: Amount = 1.6,
-        anchor: Amount = 0.1,
+        strength: Amount = 5.0,
+        anchor: Amount = 0.04,
         samples: Whole = 2,
-        max_photos: Count = 2000,
-        lr: Amount = 2e-4,
-        batch_size: Count = 8,
+        max_photos: Count = 200,
+        lr: Amount = 1.8e-3,
+        batch_size: Count = 12,
         rank: Count = 16,
+        layers: Share = 0.5,
         verifier: Verifier | str | None = None,
         guard: Guard = FLOORS,
         **options: Any,
     ) -> None:
-        super().__init__(vlm, lr, batch_size=batch_size, rank=rank, guard=guard, **options)
-        self.strength, self.gain, self.anchor, self.samples = strength, gain, anchor, samples
+        super().__init__(vlm, lr, batch_size=batch_size, rank=rank, layers=layers, guard=guard, **options)
+        self.strength, self.anchor, self.samples = strength, anchor, samples
         self.max_photos, self.verifier = max_photos, verifier
         self._records: list[dict[str, Any]] = []
 
@@ -138,62 +148,65 @@ class Distill(Tuning[RatedCaption]):
 
     def workload(self, photos: int, answer_tokens: float) -> Workload:
         photos = min(photos, self.max_photos)
-        return Workload(photos, samples=self.samples, trained_examples=photos * (1 + self.samples))
+        return Workload(photos, samples=self.samples, trained_examples=photos * (1 + self.samples + RETAINED_PER_PHOTO))
 
-    def examples(self, data: Dataset) -> tuple[Sequence[RatedCaption], Iterable[Picture | None]]:
-        backbone, pictures = self.backbone, self._pictures(data)
-        data.obtain(pictures)
+    def _checked_captions(self, pictures: Sequence[Picture], data: Dataset) -> list[tuple[Prompt, Checked]]:
+        """Each photo's greedy caption, and then its sampled ones."""
         draws = [None, *(Draw(_TEMPERATURE, _TOP_K, self.seed, index) for index in range(self.samples))]
         asked = [Prompt(picture, data.prompt, draw=draw) for picture in pictures for draw in draws]
         replies = self.vlm.writer.generate(asked, data.max_new_tokens, label="Sampling", keep_states=True)
         prompts = [replace(prompt, draw=None) for prompt in asked]
-        verifier = self._bound_verifier()
-        checked = check(prompts, replies, Extractor(mode="open").bind(backbone), verifier)
+        verifier = self._bound_verifier().calibrated_on(pictures)
+        checked = check(prompts, replies, Extractor(mode="open").bind(self.backbone), verifier, details=True)
         self.notes += ["The training captions are model-labelled, by the verifier.", *verifier.notes()]
         self._records = [
             {"image_file": str(prompt.picture and prompt.picture.path), "caption": caption.reply.text}
-            | {"objects": caption.confidence, "labels": "model-labelled"}
+            | {"objects": caption.confidence, "details": caption.details, "labels": "model-labelled"}
             for prompt, caption in zip(prompts, checked, strict=True)
         ]
-        rated = (rate(*each, backbone.chat, self.strength) for each in zip(prompts, checked, strict=True))
-        examples = [each for each in rated if any(reward < _DOUBTFUL for _, reward in each.sentences)]
+        return list(zip(prompts, checked, strict=True))
+
+    def _retained_replies(self, captions: Iterable[tuple[Picture, Checked]], limit: int) -> list[RatedReply]:
+        rng = random.Random(self.seed)
+        prompts = [each for picture, caption in captions for each in retained_prompts(picture, caption.claims, rng)]
+        replies = self.vlm.writer.generate(prompts, limit, label="Retained replies")
+        return [RatedReply(Exchange(prompt, reply.tokens)) for prompt, reply in zip(prompts, replies, strict=True)]
+
+    def examples(self, data: Dataset) -> tuple[Sequence[RatedReply], Iterable[Picture | None]]:
+        pictures = self._pictures(data)
+        data.obtain(pictures)
+        captions = self._checked_captions(pictures, data)
+        rated = [rate(prompt, caption, self.backbone.chat, self.strength) for prompt, caption in captions]
+        examples = [each for each in rated if any(reward < _DOUBTFUL for _, reward in each.spans)]
         if not examples:
             raise UserError(
-                f"Nothing to forget: the verifier doubts no object in {len(replies)} captions. Use more images."
+                f"Nothing to forget: the verifier doubts no claim in {len(rated)} captions. Use more images."
             )
-        backbone.cache_states([each.exchange for each in examples], "Reference")
-        rewards = torch.tensor([reward for each in examples for _, reward in each.sentences])
+        rewards = torch.tensor([reward for each in examples for _, reward in each.spans])
         rewards = rewards.clamp(-_MAX_WEIGHT, _MAX_WEIGHT)
-        # The two signs weigh the same in all, or the model would learn to name fewer objects, or more.
-        self._balance = float(-rewards[rewards < 0].sum() / rewards[rewards > 0].sum().clamp(min=1))
+        self._balance = _REWARDED * float(-rewards[rewards < 0].sum() / rewards[rewards > 0].sum().clamp(min=1))
+        greedy = (caption for _, caption in captions[:: 1 + self.samples])
+        examples += self._retained_replies(zip(pictures, greedy, strict=True), data.max_new_tokens)
+        self.backbone.cache_states([each.exchange for each in examples], "Reference")
         return examples, pictures
 
     def records(self) -> list[dict[str, Any]]:
         return self._records
 
-    def exchanges(self, example: RatedCaption) -> list[Exchange]:
+    def exchanges(self, example: RatedReply) -> list[Exchange]:
         return [example.exchange]
 
-    def loss(self, model: Trainable, example: RatedCaption, batch: Sequence[RatedCaption]) -> Tensor:
+    def kind(self, example: RatedReply) -> bool:
+        return bool(example.spans)
+
+    def loss(self, model: Trainable, example: RatedReply, batch: Sequence[RatedReply]) -> Tensor:
         exchange = example.exchange
         before = self.reference(model, exchange).log_softmax(1)
         after = model.logits([exchange])[0].log_softmax(1)
         tokens = torch.tensor(exchange.answer, device=after.device)[:, None]
         change = (after.gather(1, tokens) - before.gather(1, tokens))[:, 0]
-        terms = [
-            sentence_loss(change[places].sum(), reward, self._balance) for places, reward in example.sentences if reward
-        ]
-        drift = F.kl_div(after, before, reduction="sum", log_target=True)
-        return (torch.stack(terms).sum() + self.anchor * drift) / len(batch)
-
-    def changes(self) -> dict[str, Tensor]:
-        return {name: value * (self.gain if name.endswith(".up") else 1) for name, value in super().changes().items()}
-
-    def current(self) -> tuple[Backbone, Head | None]:
-        """With the gain, so that the guard sees what would be delivered."""
-        return Editing.current(self)
-
-    def save_adapter(self, folder: Path) -> None:
-        super().save_adapter(folder)
-        config = read_json(path := folder / "adapter_config.json")
-        write_json(path, config | {"lora_alpha": self.gain * config["lora_alpha"]})
+        terms = [span_loss(change[places].sum(), reward, self._balance) for places, reward in example.spans]
+        chances = before.exp().flatten()
+        drift = chances @ before.flatten() - chances @ after.flatten()  # KL. `F.kl_div` takes twice the passes
+        weight = self.anchor if terms else _RETAINED_WEIGHT / len(tokens)
+        return torch.stack([*terms, weight * drift]).sum() / len(batch)

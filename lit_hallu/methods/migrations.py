@@ -16,7 +16,11 @@ def migrate(checkpoint: dict[str, Any], path: Path) -> None:
     """The part that comes before there is a module: its model and its options."""
     if "lit_hallu" not in checkpoint and "HeadCheckpoint" in checkpoint.get("callbacks", {}):
         _from_format_1(checkpoint, path)
-    checkpoint.setdefault("hyper_parameters", {}).setdefault("average", "batch")  # the only way, up to 0.3.0
+    options = checkpoint.setdefault("hyper_parameters", {})
+    options.setdefault("average", "batch")  # the only way, up to 0.3.0
+    if checkpoint.get("lit_hallu", {}).get("module") == "distill" and "gain" in options:
+        # Up to 0.4.0, Distill trained all layers, and delivered a multiple of its update.
+        options |= {"layers": 1.0, "scale": options["scale"] * options.pop("gain")}
 
 
 def _from_format_1(checkpoint: dict[str, Any], path: Path) -> None:

@@ -1,4 +1,4 @@
-"""A model behind an OpenAI-compatible server: vLLM, SGLang, `transformers serve`, OpenAI."""
+"""A model behind an OpenAI-compatible server: vLLM, SGLang, llama.cpp, `transformers serve`, OpenAI."""
 
 from collections.abc import Sequence
 from dataclasses import asdict

@@ -9,7 +9,7 @@ from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import AutoModelForImageTextToText
 
-from lit_hallu import VLM, Obliviate, Tilt, apply_head
+from lit_hallu import VLM, Distill, Obliviate, Tilt, apply_head
 from lit_hallu.artifacts.locating import open_trained
 from lit_hallu.audit import audit
 from lit_hallu.checking.checker import Checker
@@ -74,6 +74,12 @@ def test_a_checkpoint_gives_its_runs_file_again(run, kind, vlm):
     torch.testing.assert_close(load_file(again.path), load_file(stored.path), atol=0, rtol=0)
     assert (again.epoch, again.trained_on, again.card) == (stored.epoch, stored.trained_on, stored.card)
     assert (module.guard.min_length, module.history.failing) == (0, False)
+
+
+def test_distills_checkpoint_keeps_its_gain_and_all_its_layers(vlm, tmp_path):
+    unpack("distill", tmp_path)
+    again = Distill.load_from_checkpoint("distill/last.ckpt", vlm=vlm).save_head("again/edit.safetensors")
+    torch.testing.assert_close(load_file(again.path), load_file("distill/edit.safetensors"))
 
 
 @pytest.mark.parametrize("run", COMMANDS)

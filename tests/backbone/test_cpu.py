@@ -74,6 +74,22 @@ def test_a_large_head_gives_the_same_logits_and_keeps_its_gradient():
     torch.testing.assert_close(weight.grad[0], states.sum((0, 1)))
 
 
+def test_a_frozen_head_passes_gradients_to_its_states():
+    weight, states = torch.randn(2048, 64), torch.randn(5, 64, requires_grad=True)
+    Head(weight)(states).square().sum().backward()
+    torch.testing.assert_close(states.grad, 2 * states @ weight.T @ weight, atol=0.1, rtol=1e-4)
+
+
+@pytest.mark.parametrize("trained", [0, 1e-3])
+def test_greedy_decoding_in_bf16_picks_what_fp32_logits_would(trained):
+    torch.manual_seed(0)
+    weight, states = torch.randn(2048, 64).bfloat16(), torch.randn(2000, 64).bfloat16()
+    head = Head(weight.float() + trained * torch.randn(2048, 64), scale=0.5, cap=30.0)
+    expected = head(states).argmax(1)
+    assert not torch.equal(F.linear(states, weight).argmax(1), expected)
+    assert torch.equal(head.for_argmax(states).argmax(1), expected)
+
+
 def test_auto_is_bf16_only_where_the_cpu_has_it(monkeypatch):
     for native, dtype in ((True, torch.bfloat16), (False, torch.float32)):
         monkeypatch.setattr("lit_hallu.backbone.loading.weights.has_bf16", lambda native=native: native)

@@ -142,7 +142,7 @@ def test_ambers_questions_are_planned_apart_from_its_captions(arguments, tmp_pat
 
 
 def test_distill_writes_its_samples_and_trains_on_its_own_captions(plan_7b):
-    command = ["method=distill", "data.max_train=3000", "distill.samples=2"]
+    command = ["method=distill", "data.max_train=3000", "distill.samples=2", "distill.max_photos=2000"]
     sampled = plan_7b(*command)
     assert "6000 mined captions of which 16% hallucinate, and 0 given answers" in sampled.assumptions
     assert sampled.cache == plan_7b(*command, "data.instructions=null").cache

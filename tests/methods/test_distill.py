@@ -1,5 +1,8 @@
+import random
 import shutil
+from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 import torch
@@ -7,16 +10,21 @@ from peft import PeftModel
 from transformers import AutoModelForImageTextToText
 
 from lit_hallu import apply_head
+from lit_hallu.benchmarks.questions.yes_no import ONE_WORD
 from lit_hallu.checking.verifiers import Verifier
+from lit_hallu.claims import find_claims
 from lit_hallu.decoding.candidates import Checked
 from lit_hallu.errors import UserError
 from lit_hallu.evaluate import evaluate
 from lit_hallu.files import read_json, read_records, write_json
 from lit_hallu.fit import fit
 from lit_hallu.messages import Prompt
+from lit_hallu.methods.agreement import QUESTIONS
 from lit_hallu.methods.baselines.tuning import log_probs
 from lit_hallu.methods.distill import Distill, rate
-from lit_hallu.objects.open_vocabulary import find_objects
+from lit_hallu.methods.drift import PROMPTS
+from lit_hallu.methods.guard import OTHER_PROMPTS
+from lit_hallu.methods.retention import retained_prompts
 from lit_hallu.reporting.finished import Run
 from speed import whole_model
 from tests.methods.building import logits_of, method_of
@@ -30,31 +38,53 @@ class NoDogs(Verifier):
         return [float(not {"dog", "cat", "bus"} & set(query.mention.word.split())) for query in queries]
 
 
-def test_a_sentence_is_rated_by_the_objects_that_it_brings_in(backbone_of):
-    backbone, text = backbone_of("llava"), "A man on a bench. A dog is near the man. The dog is brown."
-    reply = backbone.reply(backbone.chat.answer(text))
-    caption = Checked(reply, find_objects(text), {"man": 1.0, "bench": 0.9, "dog": 0.25})
-    places, rewards = zip(*rate(Prompt(None, ""), caption, backbone.chat, 4).sentences, strict=True)
-    assert rewards == pytest.approx([1 + 0.9 - 0.4, 0.25 - 3, 0])
-    assert backbone.chat.text([reply.tokens[at] for at in places[1]]) == "A dog is near the man."
+def test_a_claim_is_rated_on_its_own_words_and_a_sentence_without_one_costs(backbone_of):
+    backbone, text = backbone_of("llava"), "A man is near a brown dog. There is no cat. A man is near a brown dog."
+    risks = {"man": 0.0, "near a brown dog": 0.5, "brown": 0.1, "dog": 0.75, "cat": 0.0}
+    claims = [replace(each, risk=risks[each.word], weight=0.25 if each.about else 1) for each in find_claims(text)]
+    caption = Checked(backbone.reply(backbone.chat.answer(text)), [], {}, claims=claims)
+    spans = rate(Prompt(None, ""), caption, backbone.chat, 4).spans
+    rewards = {backbone.chat.text([caption.reply.tokens[at] for at in places]): reward for places, reward in spans}
+    expected = {"man": 1, "near a brown dog": -0.375, "brown": 0.125, "dog": -2.75}
+    assert rewards == pytest.approx(expected | {"There is no cat.": -1, "A man is near a brown dog.": -1})
 
 
-def test_doubted_sentences_become_less_likely_and_every_file_holds_the_gain(arguments, tiny):
+def test_doubted_claims_become_less_likely_and_other_replies_move_least(arguments, tiny):
     method, _, train = method_of(*arguments(), *DISTILL)
     file, backbone = train(), method.backbone
-    edited, changes = backbone.edited(file), []
+    edited, changes, retained = backbone.edited(file), [], []
     for example in method.train_set.examples:
         before, after = (
             log_probs(logits_of(each, example.exchange), example.exchange.answer) for each in (backbone, edited)
         )
-        changes += [float((after - before)[places].sum()) for places, reward in example.sentences if reward < -1]
+        changes += [float((after - before)[places].sum()) for places, reward in example.spans if reward < -1]
+        retained += [] if example.spans else (after - before).abs().tolist()
     assert sum(change < 0 for change in changes) > 0.8 * len(changes)
+    assert fmean(retained) < -fmean(changes) / 2
+    assert {name.split(".")[1] for name in file.factors()} == {"2", "3"}
 
     exchange = method.train_set.examples[0].exchange
     expected, inputs = logits_of(edited, exchange), whole_model.teacher_forced(backbone.chat, exchange)
-    assert not torch.allclose(expected, method.model.logits([exchange])[0], atol=1e-2)
     adapted = PeftModel.from_pretrained(AutoModelForImageTextToText.from_pretrained(tiny("llava")), "distill/adapter")
     torch.testing.assert_close(adapted(**inputs).logits[0, -len(expected) :], expected, atol=2e-3, rtol=0)
+
+
+def test_retained_prompts_ask_about_the_photos_own_claims_and_are_not_the_guards():
+    claims = find_claims("A red bus.")
+    asked = {each.text for seed in range(300) for each in retained_prompts(None, claims, random.Random(seed))}
+    questions = {text.removesuffix(f"\n{ONE_WORD}") for text in asked}
+    assert {"Is the bus red?", "What color is the bus?", "What does the photo show?"} <= questions
+    for kinds in (OTHER_PROMPTS, PROMPTS, QUESTIONS):
+        assert questions.isdisjoint(text for texts in kinds.values() for text in texts)
+    assert len(retained_prompts(None, [], random.Random(0))) == 1
+
+
+def test_the_verifier_calibrates_itself_on_the_training_photos_alone(arguments, monkeypatch):
+    seen = []
+    monkeypatch.setattr(NoDogs, "calibrated_on", lambda self, pictures: seen.extend(pictures) or self)
+    method, _, train = method_of(*arguments(), *DISTILL)
+    train()
+    assert set(seen) == {example.exchange.prompt.picture for example in method.train_set.examples}
 
 
 def test_tilt_follows_on_top_and_one_file_holds_both(arguments, tiny, passes):

@@ -108,8 +108,7 @@ def test_lora_trains_beside_nf4_weights_and_its_file_runs_on_them(name, tiny, co
     (exchange, *_), backbone = module.exchanges(module.train_set.examples[0]), vlm.backbone
     edited = logits_of(backbone.changed_by(module.save_head("edit.safetensors"))[0], exchange)
     assert (edited - logits_of(backbone, exchange)).abs().max() > 1e-2
-    if name != "distill":  # Distill's file holds its gain too
-        torch.testing.assert_close(edited, module.model.logits([exchange])[0], atol=1e-3, rtol=0)
+    torch.testing.assert_close(edited, module.model.logits([exchange])[0], atol=1e-3, rtol=0)
 
 
 def test_sharded_weights_are_refused(vlm, monkeypatch):

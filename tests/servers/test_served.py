@@ -1,12 +1,7 @@
 import json
-import os
 import shutil
-import socket
-import subprocess
 import sys
 import threading
-import time
-import urllib.request
 
 import pytest
 

@@ -4,6 +4,7 @@
 |---|---|---|
 | format1 | 0.2.0 | `model`, `coco`, the runs `plain`, `obliviate`, `tilt`, `lora`, and a stopped one in `checkpoints` |
 | format2 | 0.3.0 | the same runs, with `calibration`, `audit` and its `labels.jsonl` |
+| distill | 0.4.0 | the edit and the checkpoint of `distill`, with its gain of 1.6 |
 
 The stopped run is `obliviate`'s command without `out=`, killed after the first of its two epochs.
 """

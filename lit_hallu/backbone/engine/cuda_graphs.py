@@ -84,7 +84,7 @@ class _FixedStep:
 
 
 class GraphedSteps:
-    """Replays a model's decoding steps. If a step cannot be recorded, or replays wrongly, all run as usual from then on.
+    """Replays a model's decoding steps. Once one cannot be recorded, or replays wrongly, all run as usual.
 
     Rows are rounded up to a power of two, so that one graph serves while replies end and begin.
     """

@@ -53,6 +53,7 @@ class Tuning(GradientDescent, Editing, Generic[Example]):
         guard: the floors and ceilings that an epoch must keep.
         seed: of LoRA's first weights, the order of the examples, and any sampled captions.
         micro_batch_size: examples in one pass on a device. By default, as many as fit 1,024 tokens, and at least one.
+        layers: the share of the language model's layers that get LoRA, counted from the last. Gradients stop there.
     """
 
     def __init__(
@@ -66,10 +67,11 @@ class Tuning(GradientDescent, Editing, Generic[Example]):
         guard: Guard | None = None,
         seed: Whole = 0,
         micro_batch_size: Count | None = None,
+        layers: Share = 1.0,
     ) -> None:
         super().__init__(vlm, guard, seed)
         self.lr, self.warmup, self.batch_size, self.rank, self.scale = lr, warmup, batch_size, rank, scale
-        self.micro_batch_size = micro_batch_size
+        self.micro_batch_size, self.layers = micro_batch_size, layers
         self.trained = nn.ParameterList()  # the trained weights alone, so a checkpoint holds nothing frozen
         self._model: Trainable | None = None
         self._micro_batching = MicroBatching()
@@ -146,7 +148,7 @@ class Tuning(GradientDescent, Editing, Generic[Example]):
     def build(self) -> None:
         if self._model is None:
             with torch.inference_mode(False):
-                self._model = Trainable(self.backbone, self.rank, self.scale, self.seed)
+                self._model = Trainable(self.backbone, self.rank, self.scale, self.seed, self.layers)
             self.trained.extend(self._model.weights.values())
             self.history.details["trained_numbers"] = sum(each.numel() for each in self.trained)
 
