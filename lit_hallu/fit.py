@@ -1,4 +1,4 @@
-"""Train object hallucination out of a model, and compare before with after.
+"""Train hallucination out of a model, and compare before with after.
 
 usage: lit-hallu fit [recipe=NAME|FILE] [method=NAME] [key=value ...]
 

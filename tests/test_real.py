@@ -57,6 +57,14 @@ def test_the_readmes_demo_runs_from_an_installed_wheel_in_any_folder(tmp_path, c
     assert len(done.stderr.splitlines()) < 40
 
 
+def test_the_shipped_edit_is_small_and_changes_a_caption(cache):
+    folder, photo = REPOSITORY / "checkpoints/smolvlm256m", f"{data_dir}/coffee.png"
+    assert sum(path.stat().st_size for path in folder.iterdir()) < 10e6
+    ((_, reply),) = caption(f"head={folder}", f"images={photo}", "caption.max_new_tokens=64", f"cache={cache}")
+    assert "cup" in reply.text
+    assert reply.text != VLM.from_pretrained("smolvlm256m", cache=cache).caption(photo, 64)
+
+
 def test_the_probe_demo(cache):
     results = probe("recipe=demo", f"cache={cache}")
     assert results.metrics["probe/generation_original_accuracy"]["value"] == 100

@@ -14,7 +14,7 @@ _TEXT = """---
 {{ card_data }}
 ---
 
-# Less object hallucination for {{ model }}
+# Less hallucination for {{ model }}
 
 `{{ file }}` was trained with lit_hallu. It holds only what changed in the base model, and another model refuses it.
 

@@ -98,7 +98,7 @@ class _FrozenProduct(torch.autograd.Function):
         return _product(inputs, weight.packed, bias)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return ctx.weight.transposed(gradient.contiguous()), None, None
 
 
@@ -107,7 +107,7 @@ class _PackedLinear(nn.Linear):
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__(layer.in_features, layer.out_features, bias=False, device="meta")
-        self.weight, self.bias, self._multiply = layer.weight, layer.bias, PackedWeight(layer.weight)
+        self.weight, self.bias, self._multiply = layer.weight, layer.bias, PackedWeight(layer.weight.detach())
 
     def forward(self, input: Tensor) -> Tensor:
         return self._multiply(input, self.bias)
@@ -139,7 +139,7 @@ def _over_image(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tens
     """transformers' eager attention, one head at a time, so that the scores stay in the processor's cache."""
     heads = zip(*(each.flatten(0, 1).contiguous() for each in (query * scale, key, value.mT)), strict=True)
     shift = query.new_full(key.shape[2:3], _SHIFT)
-    outputs = [_one_head(*head, shift) for head in heads]
+    outputs = [_one_head(queries, keys, values, shift) for queries, keys, values in heads]
     return torch.stack(outputs, 1).unflatten(1, query.shape[:2]).transpose(0, 1).contiguous()
 
 

@@ -11,6 +11,7 @@ from lit_hallu.backbone.cpu_kernels import PackedWeight
 from lit_hallu.backbone.numerics import outside_inference_mode
 
 _ROUNDING = 2**-6  # of a number in bf16: two to four of its steps
+_ROWS = 4096  # compared at a time, since a large head takes gigabytes
 _MOST_TIES = 64  # for each row
 
 
@@ -41,7 +42,9 @@ class Head:
     def _multiply_in_half(self) -> PackedWeight | None:
         """Only if bf16 holds the weight exactly, as it does a published model's."""
         half = self.weight.detach().bfloat16()
-        return PackedWeight(half) if self.bias is None and torch.equal(half.float(), self.weight) else None
+        parts = zip(half.split(_ROWS), self.weight.split(_ROWS), strict=True)
+        exact = self.bias is None and all(torch.equal(rounded.float(), rows) for rounded, rows in parts)
+        return PackedWeight(half) if exact else None
 
     def for_argmax(self, states: Tensor) -> Tensor:
         """Logits (rows, vocabulary) of which only the largest are exact. For states in bf16 this is much cheaper."""

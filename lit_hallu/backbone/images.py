@@ -22,9 +22,20 @@ from lit_hallu.data.pictures import Picture
 _WORKERS = min(os.cpu_count() or 1, 8)
 _MOST_IMAGES = 16  # in one pass of the vision tower
 
+_Queued = tuple[Picture | None, Future[dict[str, Tensor]] | None]  # with its processing, unless the cache has it
+
 
 def _processed(chat: Chat, picture: Picture) -> dict[str, Tensor]:
     return image_inputs(chat, picture.open())
+
+
+def _next_batch(ahead: deque[_Queued], tokens: int) -> list[tuple[Picture | None, dict[str, Tensor]]]:
+    """Takes the first pictures that need encoding off the queue, until they have more than that many tokens."""
+    batch: list[tuple[Picture | None, dict[str, Tensor]]] = []
+    while ahead and (processing := ahead[0][1]) and tokens >= 0 and len(batch) < _MOST_IMAGES:
+        batch.append((ahead.popleft()[0], processing.result()))
+        tokens -= processing.result()["input_ids"].numel()
+    return batch
 
 
 @dataclass(frozen=True)
@@ -45,8 +56,8 @@ class ImageCache:
         """None if the engine's hooks read or change the vision tower, which must then run."""
         return None if self.engine.image_taps(picture) else self.cache.key("image", picture.key)
 
-    def _lacks(self, picture: Picture | None) -> bool:
-        return picture is not None and not ((key := self._stored_key(picture)) and key in self.cache.store)
+    def _lacks(self, picture: Picture) -> bool:
+        return not ((key := self._stored_key(picture)) and key in self.cache.store)
 
     def _encode(self, pictures: Sequence[Picture], processed: Sequence[dict[str, Tensor]]) -> list[EncodedImage]:
         with own_numerics(torch.device("cpu")):
@@ -73,23 +84,17 @@ class ImageCache:
         if len(pictures) == 1:
             yield self.get(pictures[0])
             return
-        ahead: deque[tuple[Picture | None, Future[dict[str, Tensor]] | None]] = deque()
-        waiting, batch_size = iter(pictures), 1
+        ahead: deque[_Queued] = deque()
+        waiting, batch = iter(pictures), list[Any]()
         with ThreadPoolExecutor(_WORKERS) as pool:
             while True:
-                for picture in islice(waiting, max(2 * _WORKERS + 2 * batch_size - len(ahead), 0)):
+                for each in islice(waiting, max(2 * (_WORKERS + len(batch)) - len(ahead), 0)):
                     ahead.append(
-                        (picture, pool.submit(_processed, workers_chat(), picture) if self._lacks(picture) else None)
+                        (each, pool.submit(_processed, workers_chat(), each) if each and self._lacks(each) else None)
                     )
                 if not ahead:
                     return
-                if not ahead[0][1]:
+                if batch := _next_batch(ahead, batch_tokens):
+                    yield from self._encode(*zip(*batch, strict=True))
+                else:
                     yield self.get(ahead.popleft()[0])
-                    continue
-                batch, processed, tokens = list[Any](), list[dict[str, Tensor]](), 0
-                while ahead and (future := ahead[0][1]) and tokens <= batch_tokens and len(batch) < _MOST_IMAGES:
-                    batch.append(ahead.popleft()[0])
-                    processed.append(future.result())
-                    tokens += processed[-1]["input_ids"].numel()
-                batch_size = len(batch)
-                yield from self._encode(batch, processed)

@@ -13,6 +13,7 @@ from lit_hallu.backbone import Trainable
 from lit_hallu.backbone.loading import Chat
 from lit_hallu.checking.extraction import Extractor
 from lit_hallu.checking.verifiers import Verifier
+from lit_hallu.claims import Claim
 from lit_hallu.components import Amount, Count, Share, Whole, make
 from lit_hallu.data.dataset import Dataset
 from lit_hallu.data.pictures import Picture
@@ -23,27 +24,29 @@ from lit_hallu.files import digest
 from lit_hallu.messages import Draw, Exchange, Prompt
 from lit_hallu.methods.baselines.tuning import Tuning
 from lit_hallu.methods.guard import Guard
-from lit_hallu.methods.retention import RETAINED_PER_PHOTO, retained_prompts
+from lit_hallu.methods.retention import PROMPTS_PER_PHOTO, retained_prompt, yes_no_questions
 from lit_hallu.methods.workload import Workload
 from lit_hallu.objects.spans import tokens_in, units
 from lit_hallu.vlm import VLM
 
-FLOORS = Guard(share=0.2, max_images=40, max_repetition_rise=3)
+FLOORS = Guard(share=0.2, max_images=32, max_repetition_rise=3)
 _TEMPERATURE, _TOP_K = 0.5, 50
 _DOUBTFUL = -1  # a caption is trained on if a claim of it has a lower reward
 _IDLE = -1.0  # the reward of a sentence without a new claim
 _REWARDED = 0.6  # the weight of all rewarded spans, over that of all penalised ones. With less, the model claims less
 _MAX_WEIGHT = 4  # so that one claim does not outweigh all else
 _SLOPE = 0.5  # of the loss, for each nat by which a span's probability has moved
+_QUESTION_WEIGHT = 3.0  # of the cross-entropy of a Yes or No
 _RETAINED_WEIGHT = 10.0  # of the mean KL(untouched, new) over the tokens of a retained reply
 
 
 @dataclass(frozen=True)
 class RatedReply:
-    """A reply with each span's token indices and reward. One without spans is only to stay as it is."""
+    """A caption with `spans`, a yes/no question with `yes`, or else a reply that is to stay as it is."""
 
     exchange: Exchange
-    spans: tuple[tuple[list[int], float], ...] = ()
+    spans: tuple[tuple[list[int], float], ...] = ()  # the indices of each one's tokens, and its reward
+    yes: float | None = None  # the probability that Yes is right
 
 
 def rate(prompt: Prompt, caption: Checked, chat: Chat, strength: float) -> RatedReply:
@@ -110,9 +113,9 @@ class Distill(Tuning[RatedReply]):
         strength: Amount = 5.0,
         anchor: Amount = 0.04,
         samples: Whole = 2,
-        max_photos: Count = 200,
+        max_photos: Count = 180,
         lr: Amount = 1.8e-3,
-        batch_size: Count = 12,
+        batch_size: Count = 10,
         rank: Count = 16,
         layers: Share = 0.5,
         verifier: Verifier | str | None = None,
@@ -148,10 +151,9 @@ class Distill(Tuning[RatedReply]):
 
     def workload(self, photos: int, answer_tokens: float) -> Workload:
         photos = min(photos, self.max_photos)
-        return Workload(photos, samples=self.samples, trained_examples=photos * (1 + self.samples + RETAINED_PER_PHOTO))
+        return Workload(photos, samples=self.samples, trained_examples=photos * (1 + self.samples + PROMPTS_PER_PHOTO))
 
     def _checked_captions(self, pictures: Sequence[Picture], data: Dataset) -> list[tuple[Prompt, Checked]]:
-        """Each photo's greedy caption, and then its sampled ones."""
         draws = [None, *(Draw(_TEMPERATURE, _TOP_K, self.seed, index) for index in range(self.samples))]
         asked = [Prompt(picture, data.prompt, draw=draw) for picture in pictures for draw in draws]
         replies = self.vlm.writer.generate(asked, data.max_new_tokens, label="Sampling", keep_states=True)
@@ -166,11 +168,19 @@ class Distill(Tuning[RatedReply]):
         ]
         return list(zip(prompts, checked, strict=True))
 
-    def _retained_replies(self, captions: Iterable[tuple[Picture, Checked]], limit: int) -> list[RatedReply]:
-        rng = random.Random(self.seed)
-        prompts = [each for picture, caption in captions for each in retained_prompts(picture, caption.claims, rng)]
+    def _other_examples(self, captions: Sequence[tuple[Prompt, Checked]], limit: int) -> list[RatedReply]:
+        """Training on captions alone would change other replies too, and make the model say Yes more often."""
+        claims: dict[Any, list[Claim]] = {}
+        for prompt, caption in captions:
+            claims.setdefault(prompt.picture, []).extend(caption.claims)
+        rng, yes = random.Random(self.seed), tuple(self.backbone.chat.yes_no[:1])
+        prompts = [retained_prompt(*each, rng) for each in claims.items()]
         replies = self.vlm.writer.generate(prompts, limit, label="Retained replies")
-        return [RatedReply(Exchange(prompt, reply.tokens)) for prompt, reply in zip(prompts, replies, strict=True)]
+        questions = [pair for each in claims.items() for pair in yes_no_questions(*each, rng).items()]
+        return [
+            *(RatedReply(Exchange(prompt, reply.tokens)) for prompt, reply in zip(prompts, replies, strict=True)),
+            *(RatedReply(Exchange(prompt, yes), yes=chance) for prompt, chance in questions),
+        ]
 
     def examples(self, data: Dataset) -> tuple[Sequence[RatedReply], Iterable[Picture | None]]:
         pictures = self._pictures(data)
@@ -185,9 +195,8 @@ class Distill(Tuning[RatedReply]):
         rewards = torch.tensor([reward for each in examples for _, reward in each.spans])
         rewards = rewards.clamp(-_MAX_WEIGHT, _MAX_WEIGHT)
         self._balance = _REWARDED * float(-rewards[rewards < 0].sum() / rewards[rewards > 0].sum().clamp(min=1))
-        greedy = (caption for _, caption in captions[:: 1 + self.samples])
-        examples += self._retained_replies(zip(pictures, greedy, strict=True), data.max_new_tokens)
-        self.backbone.cache_states([each.exchange for each in examples], "Reference")
+        examples += self._other_examples(captions, data.max_new_tokens)
+        self.backbone.cache_states([each.exchange for each in examples if each.yes is None], "Reference")
         return examples, pictures
 
     def records(self) -> list[dict[str, Any]]:
@@ -201,8 +210,11 @@ class Distill(Tuning[RatedReply]):
 
     def loss(self, model: Trainable, example: RatedReply, batch: Sequence[RatedReply]) -> Tensor:
         exchange = example.exchange
-        before = self.reference(model, exchange).log_softmax(1)
         after = model.logits([exchange])[0].log_softmax(1)
+        if example.yes is not None:
+            yes, no = after[0, self.backbone.chat.yes_no]
+            return -_QUESTION_WEIGHT * (example.yes * yes + (1 - example.yes) * no) / len(batch)
+        before = self.reference(model, exchange).log_softmax(1)
         tokens = torch.tensor(exchange.answer, device=after.device)[:, None]
         change = (after.gather(1, tokens) - before.gather(1, tokens))[:, 0]
         terms = [span_loss(change[places].sum(), reward, self._balance) for places, reward in example.spans]

@@ -1,14 +1,16 @@
-"""Prompts whose replies an edit should leave as they are, made from what the model says about each photo."""
+"""The prompts besides captions that Distill trains on, made from what the model says about each photo."""
 
 import random
 from collections.abc import Sequence
 
 from lit_hallu.benchmarks.questions.yes_no import ONE_WORD
+from lit_hallu.checking.signals import INSTRUCTION
 from lit_hallu.claims import Claim
 from lit_hallu.data.pictures import Picture
 from lit_hallu.messages import Prompt
 
-RETAINED_PER_PHOTO = 3
+PROMPTS_PER_PHOTO = 3
+_INSTRUCTIONS = ("", INSTRUCTION, f"\n{ONE_WORD}")
 # The guard, the drift report and the general questions have other wordings.
 _OPEN = (
     "Give this picture a caption.",
@@ -31,9 +33,17 @@ _ABOUT_AN_OBJECT = (
 )
 
 
-def retained_prompts(picture: Picture, claims: Sequence[Claim], rng: random.Random) -> list[Prompt]:
-    """An open prompt; and, for a one-word answer, a question about an object and one about a claim."""
+def retained_prompt(picture: Picture, claims: Sequence[Claim], rng: random.Random) -> Prompt:
+    """An open prompt, or as often a question about one of the claimed objects, for a one-word answer."""
     objects = [claim.word.lower() for claim in claims if claim.names_object]
-    short = [rng.choice(_ABOUT_AN_OBJECT).format(rng.choice(objects))] if objects else []
-    short += [rng.choice(claims).question] if claims else []
-    return [Prompt(picture, text) for text in (rng.choice(_OPEN), *(f"{each}\n{ONE_WORD}" for each in short))]
+    if objects and rng.random() < 0.5:
+        return Prompt(picture, f"{rng.choice(_ABOUT_AN_OBJECT).format(rng.choice(objects))}\n{ONE_WORD}")
+    return Prompt(picture, rng.choice(_OPEN))
+
+
+def yes_no_questions(picture: Picture, claims: Sequence[Claim], rng: random.Random) -> dict[Prompt, float]:
+    """Questions about the most doubted object and about any one claim, each with the probability that Yes is right."""
+    claims = [claim for claim in claims if not claim.denied]
+    objects = sorted((claim for claim in claims if claim.names_object), key=lambda claim: claim.risk)
+    asked = [*objects[-1:], *rng.sample(claims, min(len(claims), 1))]
+    return {Prompt(picture, each.question + rng.choice(_INSTRUCTIONS)): 1 - each.risk for each in asked}

@@ -7,6 +7,7 @@ from statistics import fmean
 import pytest
 import torch
 from peft import PeftModel
+from torch.nn import functional as F
 from transformers import AutoModelForImageTextToText
 
 from lit_hallu import apply_head
@@ -24,7 +25,7 @@ from lit_hallu.methods.baselines.tuning import log_probs
 from lit_hallu.methods.distill import Distill, rate
 from lit_hallu.methods.drift import PROMPTS
 from lit_hallu.methods.guard import OTHER_PROMPTS
-from lit_hallu.methods.retention import retained_prompts
+from lit_hallu.methods.retention import retained_prompt, yes_no_questions
 from lit_hallu.reporting.finished import Run
 from speed import whole_model
 from tests.methods.building import logits_of, method_of
@@ -58,7 +59,7 @@ def test_doubted_claims_become_less_likely_and_other_replies_move_least(argument
             log_probs(logits_of(each, example.exchange), example.exchange.answer) for each in (backbone, edited)
         )
         changes += [float((after - before)[places].sum()) for places, reward in example.spans if reward < -1]
-        retained += [] if example.spans else (after - before).abs().tolist()
+        retained += [] if example.spans or example.yes is not None else (after - before).abs().tolist()
     assert sum(change < 0 for change in changes) > 0.8 * len(changes)
     assert fmean(retained) < -fmean(changes) / 2
     assert {name.split(".")[1] for name in file.factors()} == {"2", "3"}
@@ -69,14 +70,30 @@ def test_doubted_claims_become_less_likely_and_other_replies_move_least(argument
     torch.testing.assert_close(adapted(**inputs).logits[0, -len(expected) :], expected, atol=2e-3, rtol=0)
 
 
-def test_retained_prompts_ask_about_the_photos_own_claims_and_are_not_the_guards():
-    claims = find_claims("A red bus.")
-    asked = {each.text for seed in range(300) for each in retained_prompts(None, claims, random.Random(seed))}
+def test_yes_no_questions_ask_about_the_most_doubted_object_and_teach_the_checkers_answer(arguments):
+    risks = {"red": 0.9, "bus": 0.1, "dog": 0.75, "cat": 1.0}
+    claims = [replace(each, risk=risks[each.word]) for each in find_claims("A red bus. A dog. There is no cat.")]
+    for seed in range(20):
+        (first, chance), *others = yes_no_questions(None, claims, random.Random(seed)).items()
+        assert ("dog" in first.text, chance) == (True, 0.25)
+        assert not any("cat" in prompt.text for prompt, _ in others)
+    assert not yes_no_questions(None, [], random.Random(0))
+
+    method, _, train = method_of(*arguments(), *DISTILL, "trainer.max_epochs=3")
+    backbone, file = method.backbone, train()
+    taught, wrong = [each for each in method.train_set.examples if each.yes is not None], []
+    for model in (backbone, backbone.edited(file)):
+        margins = torch.stack([-logits_of(model, each.exchange)[0, backbone.chat.yes_no].diff()[0] for each in taught])
+        wrong.append(F.binary_cross_entropy_with_logits(margins, torch.tensor([each.yes for each in taught])))
+    assert wrong[1] < 0.95 * wrong[0]
+
+
+def test_retained_prompts_ask_about_the_photos_own_objects_and_are_not_the_guards():
+    asked = {retained_prompt(None, find_claims("A red bus."), random.Random(seed)).text for seed in range(300)}
     questions = {text.removesuffix(f"\n{ONE_WORD}") for text in asked}
-    assert {"Is the bus red?", "What color is the bus?", "What does the photo show?"} <= questions
+    assert {"What color is the bus?", "What does the photo show?"} <= questions
     for kinds in (OTHER_PROMPTS, PROMPTS, QUESTIONS):
         assert questions.isdisjoint(text for texts in kinds.values() for text in texts)
-    assert len(retained_prompts(None, [], random.Random(0))) == 1
 
 
 def test_the_verifier_calibrates_itself_on_the_training_photos_alone(arguments, monkeypatch):
