@@ -6,6 +6,6 @@ _arguments_:
   tune: [rank, scale, layers, micro_batch_size]
 # What a recipe has set for another method does not carry over: null is the class's own default.
 unlearn: {lr: null, batch_size: null}
-tune: {rank: null, scale: null}
+tune: {rank: null, scale: null, layers: null}
 guard: {share: null, max_images: null, max_repetition_rise: null}
 trainer: {gradient_clip_val: 1.0}
