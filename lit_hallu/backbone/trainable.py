@@ -58,7 +58,8 @@ class Trainable:
             from peft import LoraConfig, get_peft_model
 
             torch.manual_seed(seed)
-            frozen = self.engine.sites.blocks[: int((1 - layers) * len(self.engine.sites.blocks))]
+            blocks = self.engine.sites.blocks
+            frozen = blocks[: min(int((1 - layers) * len(blocks)), len(blocks) - 1)]
             linear = {module for module in language.modules() if isinstance(module, nn.Linear)}
             linear -= {module for block in frozen for module in block.modules()}
             targets = [name for name, module in model.named_modules() if module in linear]

@@ -53,7 +53,7 @@ class Tuning(GradientDescent, Editing, Generic[Example]):
         guard: the floors and ceilings that an epoch must keep.
         seed: of LoRA's first weights, the order of the examples, and any sampled captions.
         micro_batch_size: examples in one pass on a device. By default, as many as fit 1,024 tokens, and at least one.
-        layers: the share of the language model's layers that get LoRA, counted from the last. Gradients stop there.
+        layers: the share of the language model's layers that get LoRA, counted from the last; at least one.
     """
 
     def __init__(
