@@ -1,7 +1,6 @@
 """Real servers on loopback, for the benchmarks and the tests."""
 
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -10,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx2
+from lightning.fabric.plugins.environments.lightning import find_free_network_port
 
 from lit_hallu.errors import UserError
 
@@ -25,9 +25,7 @@ def _is_ready(address: str) -> bool:
 @contextmanager
 def running(line: Sequence[str | Path], log: Path, **environment: str) -> Iterator[tuple[str, int]]:
     """Starts a server that takes `--host` and `--port`. Gives its URL and process id, once it is healthy."""
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
+    port = find_free_network_port()
     address, deadline = f"http://127.0.0.1:{port}", time.monotonic() + _START_SECONDS
     line = [*line, "--host", "127.0.0.1", "--port", str(port)]
     with (

@@ -15,7 +15,7 @@ from lit_hallu.backbone.loading import measure
 from lit_hallu.callbacks import Offloading
 from lit_hallu.callbacks.cost import memory_in_use
 from lit_hallu.commands.config.settings import Settings
-from lit_hallu.commands.planning.work import CAPTION_TOKENS
+from lit_hallu.commands.planning.work import ANSWER_TOKENS, CAPTION_TOKENS, REFERENCE_TOKENS
 from lit_hallu.data.pictures import Picture
 from lit_hallu.datamodule import MixSample
 from lit_hallu.messages import Exchange, Prompt
@@ -24,7 +24,6 @@ from speed.ratio import timed
 
 STAGES = ("loading", "images", "captions", "short answers", "given answers", "training")
 _UNITS = ("loads", "images", "tokens", "answers", "answers", "samples")
-_SHORT_TOKENS, _GIVEN_TOKENS = 16, 160
 _MOST_ANSWERS = 512
 
 
@@ -113,9 +112,9 @@ def time_stages(
     replies, captions = timed(lambda: backbone.generate(prompts, limit, ending))
     prompts = prompts[:_MOST_ANSWERS]
     _, short = timed(
-        lambda: backbone.generate([Prompt(each.picture, "Is there a dog?") for each in prompts], _SHORT_TOKENS)
+        lambda: backbone.generate([Prompt(each.picture, "Is there a dog?") for each in prompts], ANSWER_TOKENS)
     )
-    length = min(_GIVEN_TOKENS, limit)
+    length = min(REFERENCE_TOKENS, limit)
     answer = (chat.answer("A man with a dog on a bench.")[:-1] * length)[:length]
     exchanges = {backbone.states_key(exchange := Exchange(each, answer)): exchange for each in prompts}
     _, caching = timed(lambda: backbone.cache_states(list(exchanges.values())))

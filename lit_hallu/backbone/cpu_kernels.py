@@ -191,7 +191,6 @@ class _ChannelsLastConv(nn.Module):
 def _is_siglip_mlp(name: str, module: nn.Module) -> bool:
     return (
         "vision" in name
-        and torch.backends.cpu.get_cpu_capability() != "AVX2"  # there, oneDNN's GELU is slower than torch's
         and {child for child, _ in module.named_children()} == {"fc1", "activation_fn", "fc2"}
         and getattr(getattr(module, "config", None), "hidden_act", None) == "gelu_pytorch_tanh"
     )
@@ -210,10 +209,11 @@ def accelerate(model: Any) -> None:
     if _is_ample(sum(layer.weight.nbytes for layer in layers.values())):
         for name, layer in layers.items():
             body.set_submodule(name, _PackedLinear(layer))
+    fuses_gelu = torch.backends.cpu.get_cpu_capability() != "AVX2"  # there, oneDNN's GELU is slower than torch's
     for name, module in modules.items():
         if name.endswith("patch_embedding") and isinstance(module, nn.Conv2d):
             body.set_submodule(name, _ChannelsLastConv(module))
-        elif _is_siglip_mlp(name, module) and type(module.fc1) is _PackedLinear:
+        elif fuses_gelu and _is_siglip_mlp(name, module) and type(module.fc1) is _PackedLinear:
             module.fc1, module.activation_fn = _GeluLinear(module.fc1), nn.Identity()
     AttentionInterface.register(_ATTENTION, _attend)
     AttentionMaskInterface.register(_ATTENTION, AttentionMaskInterface()["sdpa"])

@@ -33,7 +33,7 @@ class Checked:
 
     def record(self) -> dict[str, Any]:
         record = {"text": self.reply.text, "objects": self.confidence, "score": self.score, "unparsed": self.unparsed}
-        return record | ({"details": self.details} if self.details else {})
+        return record | ({"details": details} if (details := self.details) else {})
 
 
 def best(candidates: Sequence[Checked]) -> int:

@@ -16,8 +16,8 @@ from lit_hallu.methods.optimization import SolvedAtOnce
 from lit_hallu.methods.workload import Workload
 
 # Assumed, since they cannot be known before the run, or without the data.
-PROMPT_TOKENS, CAPTION_TOKENS, _ANSWER_TOKENS = 32, 256, 16
-_TOKENS_PER_WORD, _ASSUMED_IMAGES, _ASSUMED_REFERENCE_TOKENS, _COCO_TRAIN = 1.4, 500, 160, 118_287
+PROMPT_TOKENS, CAPTION_TOKENS, ANSWER_TOKENS, REFERENCE_TOKENS = 32, 256, 16, 160
+_TOKENS_PER_WORD, _ASSUMED_IMAGES, _COCO_TRAIN = 1.4, 500, 118_287
 
 
 class Generation(NamedTuple):
@@ -38,14 +38,12 @@ def _scoring(benchmarks: list[Benchmark], data: Dataset, loaded: bool, epochs: i
         if not loaded:
             size = (data.max_val or _ASSUMED_IMAGES) * (1 if benchmark.captions else 2)
             new = 0 if benchmark.name == "vqa" else size  # it asks about the photos that are scored anyway
-            stages.append(
-                Generation(size, new, limit, epochs, CAPTION_TOKENS if benchmark.captions else _ANSWER_TOKENS)
-            )
+            stages.append(Generation(size, new, limit, epochs, CAPTION_TOKENS if benchmark.captions else ANSWER_TOKENS))
             continue
         by_length = defaultdict(list)
         for item in benchmark.items:  # AMBER has both captions and questions, which are the items with a label
             is_caption = benchmark.captions and "label" not in item.facts
-            by_length[CAPTION_TOKENS if is_caption else _ANSWER_TOKENS].append(item.picture)
+            by_length[CAPTION_TOKENS if is_caption else ANSWER_TOKENS].append(item.picture)
         for length, pictures in by_length.items():
             stages.append(Generation(len(pictures), len(set(pictures) - seen), limit, epochs, length))
             seen.update(pictures)
@@ -59,7 +57,7 @@ def _training_sizes(method: Method, data: Dataset, loaded: bool) -> tuple[int, i
     if not loaded:
         photos = data.max_train or (_COCO_TRAIN if data.bounded else _ASSUMED_IMAGES)
         held_back = min(max(round(method.guard.share * photos), 1), method.guard.max_images)
-        return photos - held_back, held_back, _ASSUMED_REFERENCE_TOKENS if has_references else 0
+        return photos - held_back, held_back, REFERENCE_TOKENS if has_references else 0
     held = method.held_back(data)
     if not (has_references or retain == "references"):
         return len(data.train_photos) - len(held), len(held), 0
@@ -103,7 +101,7 @@ class FitCounts:
             Generation(other_prompts, 0, guard_limit, epochs),
             *_scoring(benchmarks, data, read, epochs),
             Generation(len(PROMPTS) * drift_images, 0, limit, repeats=1),
-            Generation(len(QUESTIONS) * drift_images, 0, limit, 1, _ANSWER_TOKENS),
+            Generation(len(QUESTIONS) * drift_images, 0, limit, 1, ANSWER_TOKENS),
             Generation(2 * pairs, pairs + unmined_originals, limit=1),
         ]
         return cls(work, reference_tokens or min(CAPTION_TOKENS, limit), epochs, stages)
