@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lit_hallu.backbone.cache.store import tensor_digest
-from lit_hallu.backbone.cpu_kernels import PackedWeight
+from lit_hallu.backbone.cpu.products import PackedWeight
 from lit_hallu.backbone.numerics import outside_inference_mode
 
 _ROUNDING = 2**-6  # of a number in bf16: two to four of its steps
@@ -53,10 +53,11 @@ class Head:
         states = states.to(self.weight.device)
         rough = self._multiply_in_half(states).float()
         best = rough.amax(1, keepdim=True)
-        rows, tokens = (rough >= best - _ROUNDING * best.abs()).nonzero(as_tuple=True)
-        if len(rows) > _MOST_TIES * len(states):
+        tokens = ((rough - (best - _ROUNDING * best.abs())).amax(0) >= 0).nonzero()[:, 0]  # near the best of any row
+        if len(tokens) > _MOST_TIES * len(states):
             return self(states)
-        return self.finish(rough.index_put_((rows, tokens), (states[rows].float() * self.weight[tokens]).sum(1)))
+        with torch.autocast(states.device.type, enabled=False):
+            return self.finish(rough.index_copy_(1, tokens, states.float() @ self.weight[tokens].T))
 
     def finish(self, raw: Tensor) -> Tensor:
         """What the model does to the linear layer's output."""

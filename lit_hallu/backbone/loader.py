@@ -14,7 +14,7 @@ from torch import Tensor
 
 from lit_hallu.backbone.cache.keys import ModelCache
 from lit_hallu.backbone.cache.store import ScratchStore
-from lit_hallu.backbone.cpu_kernels import accelerate
+from lit_hallu.backbone.cpu.acceleration import accelerate
 from lit_hallu.backbone.engine.base import Engine
 from lit_hallu.backbone.engine.batched_engine import BatchedEngine
 from lit_hallu.backbone.engine.self_check import examine

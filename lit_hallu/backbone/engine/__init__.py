@@ -1,6 +1,6 @@
 """Running a model: the two engines, the key/value cache, and which rows run together."""
 
-from lit_hallu.backbone.cpu_kernels import add_product
+from lit_hallu.backbone.cpu.products import add_product
 from lit_hallu.backbone.engine.base import Engine
 from lit_hallu.backbone.engine.batched_engine import BatchedEngine
 from lit_hallu.backbone.engine.generation import Decoding, Draft

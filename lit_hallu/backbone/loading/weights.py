@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from torch import nn
 from torch.distributed.fsdp import register_fsdp_forward_method
 
-from lit_hallu.backbone.cpu_kernels import has_bf16
+from lit_hallu.backbone.cpu.products import has_bf16
 from lit_hallu.backbone.loading.source import Source
 from lit_hallu.errors import UserError, some
 from lit_hallu.ranks import Ranks
