@@ -378,7 +378,9 @@ def test_a_person_labels_adds_and_strikes_details(page, written, tmp_path):
     assert page.browser.run(
         "document.querySelector('footer').scrollHeight <= document.querySelector('footer').clientHeight"
     )
+    assert page.finished == 1
     page.open()
+    assert page.finished == 1
     page.save()
     long, short = (
         row for text in CAPTIONS["details"] for row in read_records(Path("labels.jsonl")) if row["caption"] == text
