@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 # One rank may download a model, or finish a long share of the captions, while the others wait.
 _PATIENCE = timedelta(hours=12)
+_LAUNCHERS = {"SLURM_NTASKS", "TORCHELASTIC_RUN_ID"}  # the variables by which Lightning knows SLURM and torchrun
+ONE_DEVICE = {"accelerator": "auto", "devices": 1, "num_nodes": 1}
 
 
 @lru_cache(maxsize=1)
@@ -109,12 +111,15 @@ class Ranks:
     @classmethod
     def launch(cls, trainer: dict[str, Any], strategy: str) -> "Ranks":
         """Start the other processes, or join those that torchrun or SLURM started."""
+        end_with_parent()  # Lightning's launcher ends the run when a child fails, but not the children with rank 0
+        hardware = {key: trainer[key] for key in ONE_DEVICE if key in trainer}
+        if hardware == ONE_DEVICE and not (torch.accelerator.is_available() or _LAUNCHERS & os.environ.keys()):
+            return cls()  # importing Lightning would take a third of a short command's time
+
         from lightning.fabric import Fabric
         from lightning.fabric.plugins.environments import LightningEnvironment
         from lightning.fabric.strategies import DDPStrategy
 
-        end_with_parent()  # Lightning's launcher ends the run when a child fails, but not the children with rank 0
-        hardware = {key: trainer[key] for key in ("accelerator", "devices", "num_nodes") if key in trainer}
         try:
             asked = Fabric(**hardware, plugins=[LightningEnvironment()]).strategy
         except Exception as error:  # Lightning reports absent hardware with several exception types

@@ -33,8 +33,8 @@ class _EndingHead(Head):
 
     end_token: int = 0
 
-    def for_argmax(self, states: Tensor) -> Tensor:
-        logits = super().for_argmax(states)
+    def largest_exact(self, states: Tensor, count: int = 1) -> Tensor:
+        logits = super().largest_exact(states, count)
         ends = torch.rand_like(logits[..., :1]) < 1 / CAPTION_TOKENS
         return logits.masked_fill(ends & (torch.arange(logits.shape[-1], device=ends.device) == self.end_token), 1e9)
 

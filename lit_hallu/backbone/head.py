@@ -12,7 +12,7 @@ from lit_hallu.backbone.numerics import outside_inference_mode
 
 _ROUNDING = 2**-6  # of a number in bf16: two to four of its steps
 _ROWS = 4096  # compared at a time, since a large head takes gigabytes
-_MOST_TIES = 64  # for each row
+_MOST_EXACT = 8192  # tokens. The copy of their rows must stay small
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,22 +39,22 @@ class Head:
         return PackedWeight(self.weight)
 
     @cached_property
-    def _multiply_in_half(self) -> PackedWeight | None:
-        """Only if bf16 holds the weight exactly, as it does a published model's."""
+    def _in_half(self) -> tuple[PackedWeight, float]:
+        """The weight in bf16, and the furthest that this moves a row. A published model's rows do not move."""
         half = self.weight.detach().bfloat16()
-        parts = zip(half.split(_ROWS), self.weight.split(_ROWS), strict=True)
-        exact = self.bias is None and all(torch.equal(rounded.float(), rows) for rounded, rows in parts)
-        return PackedWeight(half) if exact else None
+        parts = zip(half.split(_ROWS), self.weight.detach().split(_ROWS), strict=True)
+        return PackedWeight(half), max(float((rows - rounded).norm(dim=1).max()) for rounded, rows in parts)
 
-    def for_argmax(self, states: Tensor) -> Tensor:
-        """Logits (rows, vocabulary) of which only the largest are exact. For states in bf16 this is much cheaper."""
-        if states.dtype != torch.bfloat16 or not self._multiply_in_half:
+    def largest_exact(self, states: Tensor, count: int = 1) -> Tensor:
+        """Logits (rows, vocabulary) of which each row's `count` largest are exact. In bf16 this is much cheaper."""
+        if states.dtype != torch.bfloat16 or self.bias is not None or count >= len(self.weight):
             return self(states)
-        states = states.to(self.weight.device)
-        rough = self._multiply_in_half(states).float()
-        best = rough.amax(1, keepdim=True)
-        tokens = ((rough - (best - _ROUNDING * best.abs())).amax(0) >= 0).nonzero()[:, 0]  # near the best of any row
-        if len(tokens) > _MOST_TIES * len(states):
+        (multiply, moved), states = self._in_half, states.to(self.weight.device)
+        rough = multiply(states).float()
+        last = rough.topk(count).values[:, -1:] if count > 1 else rough.amax(1, keepdim=True)
+        error = _ROUNDING * last.abs() + 2 * moved * states.float().norm(dim=1, keepdim=True)
+        tokens = ((rough - (last - error)).amax(0) >= 0).nonzero()[:, 0]  # which may be among the largest of some row
+        if len(tokens) > _MOST_EXACT:
             return self(states)
         with torch.autocast(states.device.type, enabled=False):
             return self.finish(rough.index_copy_(1, tokens, states.float() @ self.weight[tokens].T))

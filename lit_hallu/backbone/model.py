@@ -338,8 +338,8 @@ class Backbone:
             self.ranks.barrier()
 
         def score(states: Tensor, drafts: Sequence[Draft]) -> tuple[Tensor, None]:
-            sampled = any(draft.sampler for draft in drafts)
-            return placed()(states[:, 0]) if sampled else placed().for_argmax(states[:, 0]), None
+            choices = max(draft.sampler.draw.top_k if draft.sampler else 1 for draft in drafts)
+            return placed().largest_exact(states[:, 0], choices), None
 
         self._write(asked, Decoding(score, max_new_tokens, stop=stop), ended, label)
         return self.stored_replies(keys)

@@ -1,6 +1,6 @@
 """The checker, which combines several signals."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -100,6 +100,12 @@ class Checker(AllKinds):
     @property
     def reads_captions(self) -> bool:
         return bool(signals.CONTEXT & self.fitted.weights.keys())
+
+    def prefetch(self, asked: Mapping[Self, Sequence[Query]]) -> None:
+        for role, model in self._asked.items():
+            probing = (judge for judge in asked if f"{role}_instructed" not in judge.fitted.weights)
+            queries = [query for judge in probing for query in asked[judge]]
+            signals.cache_questions(model, signals.asking(model, queries, lambda query: query.question))
 
     def signals(self, queries: Sequence[Query], names: Collection[str] | None = None) -> dict[str, Tensor]:
         values = {"wording": signals.wording(queries)} if names is None or "wording" in names else {}

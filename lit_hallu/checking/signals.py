@@ -93,8 +93,8 @@ def asking(backbone: Backbone, queries: Sequence[Query], worded: Callable[[Query
     return [Exchange(Prompt(query.prompt.picture, worded(query)), yes) for query in queries]
 
 
-def question_states(backbone: Backbone, questions: Sequence[Exchange]) -> tuple[Tensor, Tensor]:
-    """Both (questions, hidden): the state from which each is answered, and a middle layer's mean over its tokens."""
+def cache_questions(backbone: Backbone, questions: Sequence[Exchange]) -> list[str]:
+    """The keys under which the cache holds what `question_states` gives for each."""
 
     def compute(engine: Engine, rows: list[Row]) -> list[dict[str, Tensor]]:
         site = Site(int(_PROBED_DEPTH * (len(engine.sites.blocks) - 1)), tokens="text")
@@ -106,6 +106,12 @@ def question_states(backbone: Backbone, questions: Sequence[Exchange]) -> tuple[
     backbone.refresh()
     keys = [backbone.key("question", _PROBED_DEPTH, each.prompt.key) for each in questions]
     backbone.fill(dict(zip(keys, questions, strict=True)), compute, _LABEL, keep_images=True)
+    return keys
+
+
+def question_states(backbone: Backbone, questions: Sequence[Exchange]) -> tuple[Tensor, Tensor]:
+    """Both (questions, hidden): the state from which each is answered, and a middle layer's mean over its tokens."""
+    keys = cache_questions(backbone, questions)
     read = {  # each once, since the candidates for one photo share many questions
         key: {name: state.to(torch.float32, copy=True) for name, state in backbone.store[key].items()}
         for key in dict.fromkeys(keys)

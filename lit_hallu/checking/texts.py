@@ -68,8 +68,10 @@ def check_replies(
             if judge and claim.kind in wanted and (noun or of_details):
                 asked.setdefault(judge, []).append((row, Query(prompt, reply, noun or mention_of(claim), claim)))
     claims: list[list[Claim]] = [[] for _ in replies]
+    queries = {judge: [query for _, query in pairs] for judge, pairs in asked.items()}
+    verifier.prefetch(queries)
     for judge, pairs in asked.items():
-        for (row, _), claim in zip(pairs, _rated([query for _, query in pairs], judge), strict=True):
+        for (row, _), claim in zip(pairs, _rated(queries[judge], judge), strict=True):
             claims[row].append(claim)
     return list(map(_weighted, claims))
 

@@ -1,6 +1,6 @@
 """The base of all verifiers, which say how sure we can be of a claim; and those that need no fitted weights."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self
 
@@ -74,6 +74,13 @@ class Verifier(Bindable):
     def is_probability(self) -> bool:
         """Whether a confidence is a fitted probability that the object is there."""
         return False
+
+    def prefetch(self, asked: Mapping[Any, Sequence[Query]]) -> None:
+        """May fill the cache for several calls at once, so that they share the pass over each image.
+
+        Args:
+            asked: the queries that this verifier, and its `for_details`, are about to get.
+        """
 
     def confidences(self, queries: Sequence[Query]) -> Sequence[float] | Tensor:
         """A number for each query, which is higher where its claim is more likely true.

@@ -9,7 +9,9 @@ from lit_hallu.backbone.cpu import acceleration, attention, products
 from lit_hallu.backbone.cpu.llama_block import LlamaBlock
 from lit_hallu.backbone.head import Head
 from lit_hallu.backbone.interventions.hooks import Tap, tapped
+from lit_hallu.backbone.interventions.low_rank import LowRank
 from lit_hallu.backbone.loading.weights import choose_dtype
+from lit_hallu.backbone.numerics import agrees
 from lit_hallu.messages import Exchange, Prompt
 
 pytestmark = pytest.mark.skipif(not products._has_onednn(), reason="needs oneDNN on x86")
@@ -81,6 +83,27 @@ def test_a_tap_on_any_module_of_a_llama_block_runs(llama_engine, side):
         assert len(seen) == count
 
 
+@torch.no_grad()
+@pytest.mark.parametrize(("step", "edits"), [(1, 1), (2, 1), (1, 2)])
+def test_a_llama_block_runs_edits_of_all_or_some_layers_and_edits_on_edits(llama_engine, step, edits):
+    language, ids = llama_engine.sites.language, torch.randint(50, (3, 9))
+    layers = [each for each in language.modules() if isinstance(each, torch.nn.Linear)][::step]
+
+    def factors(layer):
+        return (torch.randn(size).bfloat16() / 8 for size in ((layer.out_features, 2), (2, layer.in_features)))
+
+    def states(taps):
+        with tapped(taps):
+            return language(input_ids=ids).last_hidden_state
+
+    both = [[Tap(layer, "forward", LowRank(*factors(layer))) for layer in layers * edits] for _ in range(2)]
+    ours = list(map(states, [*both, []]))
+    for block in language.layers:
+        del block.forward
+    torch.testing.assert_close(ours, list(map(states, [*both, []])))
+    assert not agrees(ours[0], ours[2])
+
+
 @pytest.mark.parametrize("new", [1, 9])
 def test_attention_without_a_mask_is_causal(new):
     torch.manual_seed(0)
@@ -134,14 +157,22 @@ def test_a_frozen_head_passes_gradients_to_its_states():
     torch.testing.assert_close(states.grad, 2 * states @ weight.T @ weight, atol=0.1, rtol=1e-4)
 
 
-@pytest.mark.parametrize("trained", [0, 1e-3])
-def test_greedy_decoding_in_bf16_picks_what_fp32_logits_would(trained):
+@pytest.mark.parametrize("count", [1, 5])
+@pytest.mark.parametrize("trained", [0, 1e-3, 0.1])
+def test_decoding_in_bf16_picks_from_what_fp32_logits_would(trained, count):
     torch.manual_seed(0)
-    weight, states = torch.randn(2048, 64).bfloat16(), torch.randn(2000, 64).bfloat16()
+    weight, states = torch.randn(2048, 64).bfloat16(), torch.randn(1000, 64).bfloat16()
     head = Head(weight.float() + trained * torch.randn(2048, 64), scale=0.5, cap=30.0)
-    expected = head(states).argmax(1)
-    assert not torch.equal(F.linear(states, weight).argmax(1), expected)
-    assert torch.equal(head.for_argmax(states).argmax(1), expected)
+    expected = head(states).topk(count)
+    assert not torch.equal(F.linear(states, head.weight.bfloat16()).topk(count).indices, expected.indices)
+    ours = torch.cat([head.largest_exact(rows, count) for rows in states.split(2)])
+    assert not torch.allclose(ours, head(states), atol=1e-3)
+    torch.testing.assert_close(ours.topk(count), expected)
+
+
+def test_a_change_that_bf16_rounds_away_still_decides_between_logits_near_zero():
+    weight = torch.tensor([[256.9, 256.0], [0.5, 0.0], [-9.0, 0.0]])  # logits 0.9, 0.5 and -9
+    assert Head(weight).largest_exact(torch.tensor([[1.0, -1.0]]).bfloat16()).argmax() == 0
 
 
 def test_auto_is_bf16_only_where_the_cpu_has_it(monkeypatch):

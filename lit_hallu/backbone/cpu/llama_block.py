@@ -4,7 +4,8 @@ It rounds where transformers' block does, so a hook that sends a pass to that bl
 """
 
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
+from inspect import ismethod
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lit_hallu.backbone.cpu.products import pack, product, serves
+from lit_hallu.backbone.interventions.low_rank import LowRank
 
 _BLOCKS = ("LlamaDecoderLayer", "Qwen2DecoderLayer")  # these differ only in their biases and their masks
 
@@ -30,15 +32,20 @@ def is_llama_block(module: Any, linear: type[nn.Linear]) -> bool:
     return all(type(layer) is linear for group in _linear_layers(module) for layer in group)
 
 
-def _any_hooked(modules: Sequence[nn.Module]) -> bool:
-    return any(each._forward_hooks or each._forward_pre_hooks or "forward" in vars(each) for each in modules)
+def _hooks_on(module: nn.Module) -> list[Any]:
+    """Its hooks, and what stands in for its `forward`. Of a tap around the module's own, that is the function."""
+    hooks = [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
+    if forward := vars(module).get("forward"):
+        hooks.append(forward.func if isinstance(forward, partial) and any(map(ismethod, forward.args)) else forward)
+    return hooks
 
 
 class _JoinedLinear:
-    """The outputs of several layers on one input, side by side. Without hooks, they take one product."""
+    """The outputs of several layers on one input, side by side. They take one product, and so do their edits."""
 
     def __init__(self, layers: Sequence[nn.Linear]) -> None:
         self.layers = layers
+        self._edits: dict[tuple[LowRank, ...], LowRank] = {}  # the last one alone
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _JoinedLinear, (self.layers,)  # oneDNN's layout cannot be pickled
@@ -48,10 +55,21 @@ class _JoinedLinear:
         weight = pack(torch.cat([layer.weight for layer in self.layers]))
         return weight, None if self.layers[0].bias is None else torch.cat([layer.bias for layer in self.layers])
 
-    def __call__(self, inputs: Tensor) -> Tensor:
-        if _any_hooked(self.layers):
-            return torch.cat([layer(inputs) for layer in self.layers], -1)
+    def _multiply(self, inputs: Tensor) -> Tensor:
         return product(inputs, *self._joined)
+
+    def _edit(self, parts: tuple[LowRank, ...]) -> LowRank:
+        if parts not in self._edits:
+            up, down = torch.block_diag(*(each.up for each in parts)), torch.cat([each.down for each in parts])
+            self._edits = {parts: LowRank(up, down)}
+        return self._edits[parts]
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        if not any(hooks := list(map(_hooks_on, self.layers))):
+            return self._multiply(inputs)
+        if all(len(own) == 1 and isinstance(own[0], LowRank) for own in hooks):
+            return self._edit(tuple(own[0] for own in hooks))(self._multiply, inputs)
+        return torch.cat([layer(inputs) for layer in self.layers], -1)
 
 
 @lru_cache(1)
@@ -76,7 +94,7 @@ class LlamaBlock:
         self.heads = config.num_attention_heads, config.num_key_value_heads
 
     def __call__(self, hidden_states: Tensor, **inputs: Any) -> Tensor:
-        if torch.is_grad_enabled() or not serves(hidden_states, self.first_norm) or _any_hooked(self.skipped):
+        if torch.is_grad_enabled() or not serves(hidden_states, self.first_norm) or any(map(_hooks_on, self.skipped)):
             return type(self.block).forward(self.block, hidden_states, **inputs)
         states = self._attend(self._norm(hidden_states, self.first_norm), **inputs) + hidden_states
         gate, up = self.gate_up(self._norm(states, self.second_norm)).chunk(2, -1)

@@ -20,7 +20,7 @@ def free_bytes(device: torch.device) -> int:
 
 def limits_for(sizes: Sizes, settings: ModelSettings, free: float, on_cpu: bool = False) -> Limits:
     """`free` is the bytes beside the backbone's weights. A limit that the settings give replaces ours."""
-    free -= 6 * sizes.head_numbers  # in fp32, and in bf16 for greedy decoding
+    free -= 6 * sizes.head_numbers  # in fp32, and in bf16 for decoding
     own = Limits.within(free, sizes.kv_bytes + sizes.state_bytes, sizes.activation_bytes, sizes.vocabulary, on_cpu)
     tokens = settings.batch_tokens or own.tokens
     return Limits(settings.batch_size or own.rows, tokens, min(own.pass_tokens, tokens))

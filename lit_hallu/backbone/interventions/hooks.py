@@ -85,14 +85,14 @@ def _on_output(function: Callable[..., Any], _: nn.Module, arguments: Any, outpu
 @contextmanager
 def _around_forward(module: nn.Module, function: Callable[..., Any]) -> Iterator[None]:
     """The module's hooks still run, and with them the collectives that gather sharded weights."""
-    own = vars(module).get("forward")
-    module.forward = partial(function, module.forward)
+    attributes = vars(module)  # a module's own `setattr` is too slow for the hundreds of taps of an edit
+    own, attributes["forward"] = attributes.get("forward"), partial(function, module.forward)
     try:
         yield
     finally:
-        del module.forward
+        del attributes["forward"]
         if own:
-            module.forward = own
+            attributes["forward"] = own
 
 
 def _dispatch_attention(*arguments: Any, **options: Any) -> Any:

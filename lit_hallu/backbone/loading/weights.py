@@ -10,7 +10,6 @@ import psutil
 import torch
 from safetensors import SafetensorError
 from torch import nn
-from torch.distributed.fsdp import register_fsdp_forward_method
 
 from lit_hallu.backbone.cpu.products import has_bf16
 from lit_hallu.backbone.loading.source import Source
@@ -204,6 +203,8 @@ def load_model(source: Source, dtype: torch.dtype, ranks: Ranks) -> Any:
     if source.adapter:
         _merge_adapter(model, merges(source, dtype))
     if ranks.sharded:
+        from torch.distributed.fsdp import register_fsdp_forward_method
+
         register_fsdp_forward_method(model.base_model, "get_image_features")
     _forbid_repacking(model)
     return model.eval().requires_grad_(False)

@@ -12,7 +12,7 @@ from lit_hallu.commands.config.values import is_within
 from lit_hallu.components import Component, factory, find_class, parameters
 from lit_hallu.errors import OptionError, UserError
 from lit_hallu.files import default_cache
-from lit_hallu.ranks import Ranks
+from lit_hallu.ranks import ONE_DEVICE, Ranks
 
 if TYPE_CHECKING:
     from lit_hallu.artifacts import HeadFile
@@ -128,9 +128,8 @@ def show_progress(settings: Settings) -> None:
 
 
 def hardware(settings: Settings) -> dict[str, Any]:
-    defaults = {"accelerator": "auto", "devices": 1, "num_nodes": 1}
-    values = {name: settings.get(f"trainer.{name}", Any, default) for name, default in defaults.items()}
-    return {name: defaults[name] if value is None else value for name, value in values.items()}
+    values = {name: settings.get(f"trainer.{name}", Any, default) for name, default in ONE_DEVICE.items()}
+    return {name: ONE_DEVICE[name] if value is None else value for name, value in values.items()}
 
 
 def ranks(settings: Settings) -> Ranks:

@@ -67,7 +67,10 @@ class Footprint:
         sharded, shard = self.shards > 1, sizes.weight_bytes / self.shards
         weights = shard + sizes.gathered_bytes if sharded else shard
         model = {"backbone weights": weights, "head in fp32": head}
-        generating = model | {"keys, values and activations of a batch": self._batch(free - weights - _RUNTIME, on_cpu)}
+        generating = model | {
+            "head in bf16": head / 2,
+            "keys, values and activations of a batch": self._batch(free - weights - _RUNTIME, on_cpu),
+        }
         training = {}
         if work.trained_examples:
             answer = self.counts.answer_tokens

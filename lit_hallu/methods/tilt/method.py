@@ -179,7 +179,8 @@ class Tilt(SolvedAtOnce, HeadMethod):
         for strength in sorted(map(float, self.strengths)):
             head = self._shifts.head(strength)
             self._tried[strength] = self._captions(data, self.held_back(data), head, f"Strength {strength:g}")
-            other_faults[strength] = self.guard_check.other_faults(self.backbone, head)
+            if not self._trials(data, other_faults)[-1]["faults"]:  # the other prompts take most of the time
+                other_faults[strength] = self.guard_check.other_faults(self.backbone, head)
             trials = self._trials(data, other_faults)
             if trials[-1]["faults"]:
                 break
