@@ -3,7 +3,7 @@
 usage: python -m speed [PART ...] [peer=PYTHON] [baseline=FOLDER] model=NAME data.root=DIR [key=value ...]
 
 parts: mixed, release, pope, mining, captions, epoch, products, best_of_n, probe, patching (the default is all of these,
-and release only with baseline=); mitigv; llama_cpp; scale; large; gpu.
+and release only with baseline=); mitigv; llama_cpp; calls; scale; large; gpu.
 peer= is the Python of an environment with lmms-eval. Without it, POPE runs against a batched generate loop.
 For llama_cpp, peer= is its source folder, with llama-server built in build/.
 gpu needs no other key and no network, and writes speed_gpu.json, or the file in out=.
@@ -18,7 +18,7 @@ from lit_hallu.commands import cli
 from lit_hallu.errors import UserError
 
 USUAL = ("mixed", "release", "pope", "mining", "captions", "epoch", "products", "best_of_n", "probe", "patching")
-OTHERS = ("mitigv", "llama_cpp", "scale", "large", "gpu")
+OTHERS = ("mitigv", "llama_cpp", "calls", "scale", "large", "gpu")
 
 
 def measure(*arguments: str) -> str:

@@ -24,6 +24,18 @@ class Ratio:
         return f"| {self.work} | {self.against} | {self.size} | {self.ours:.3g} s | {self.theirs:.3g} s | {verdict} |"
 
 
+@dataclass(frozen=True)
+class Timing:
+    """A row without another side."""
+
+    work: str
+    size: str
+    seconds: float
+
+    def __str__(self) -> str:
+        return f"| {self.work} | | {self.size} | {self.seconds:.3g} s | | |"
+
+
 def clock_name() -> str:
     """On one core the process's CPU seconds, its workers' included, since other jobs on the machine leave them be."""
     return "process_time" if torch.get_num_threads() == 1 and not torch.accelerator.is_available() else "perf_counter"

@@ -1,15 +1,19 @@
 """The benchmarks at a tiny size. Each fails unless its two sides agree; no test looks at a time."""
 
+import contextlib
 import socket
+import subprocess
+from types import SimpleNamespace
 
 import pytest
 import torch
 
+from lit_hallu.__main__ import COMMANDS, _module
 from lit_hallu.backbone.engine.scheduler import Limits
 from lit_hallu.errors import UserError
 from lit_hallu.files import read_json
 from lit_hallu.messages import Exchange, Prompt
-from speed import captions, mining, pope, whole_model
+from speed import calls, captions, mining, pope, whole_model
 from speed.__main__ import measure
 from speed.agreement import first_gap, require_ties
 from speed.stages import STAGES
@@ -43,6 +47,24 @@ from tests.probing.test_probing import SMALL
 def test_a_part_gives_its_rows(part, family, more, rows, arguments):
     lines = measure(part, *arguments(family), *more).splitlines()[2:]
     assert all(row in line for row, line in zip(rows, lines, strict=True))
+
+
+def test_every_command_is_timed_at_both_sizes(arguments, monkeypatch, tmp_path):
+    """In this process, which saves each command its imports."""
+
+    def run(words, cwd, stdout):
+        name, *keys = words[3:]
+        with contextlib.chdir(cwd):
+            (getattr(_module(name), "main", None) or getattr(_module(name), name))(*keys)
+        ran.append(name)
+        return subprocess.CompletedProcess(words, 0)
+
+    ran = []
+    monkeypatch.setattr(calls, "subprocess", SimpleNamespace(run=run))
+    tiny_data.write_coco(tmp_path / "more", val=range(101, 136))
+    table = measure("calls", *arguments(), f"data.root={tmp_path / 'more'}", "data.max_train=65")
+    assert set(ran) == set(COMMANDS)
+    assert table.count("lit-hallu export") == table.count("VLM.patch") == 2
 
 
 def test_the_gpu_command_runs_shrunk_and_offline_on_a_cpu_and_projects_the_recipe(monkeypatch, tmp_path):

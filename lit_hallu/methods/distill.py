@@ -36,6 +36,7 @@ _IDLE = -1.0  # the reward of a sentence without a new claim
 _REWARDED = 0.6  # the weight of all rewarded spans, over that of all penalised ones. With less, the model claims less
 _MAX_WEIGHT = 4  # so that one claim does not outweigh all else
 _SLOPE = 0.5  # of the loss, for each nat by which a span's probability has moved
+_ECHO_WINDOW = 8  # tokens
 _QUESTION_WEIGHT = 3.0  # of the cross-entropy of a Yes or No
 _RETAINED_WEIGHT = 10.0  # of the mean KL(untouched, new) over the tokens of a retained reply
 
@@ -75,6 +76,25 @@ def span_loss(change: Tensor, reward: float, balance: float) -> Tensor:
     return weight * (balance * F.softplus(-_SLOPE * change) if reward > 0 else F.softplus(_SLOPE * change))
 
 
+def echo_loss(after: Tensor, before: Tensor, tokens: Tensor) -> Tensor:
+    """The probability that a caption's last few tokens have gained, as its next one. Takes ln p and tokens (n, 1).
+
+    What a lowered word loses would otherwise go to a raised word before it, as in "slightly slightly bent".
+
+    >>> before, after = torch.tensor([[[0.5, 0.5], [0.1, 0.9]], [[0.5, 0.5], [0.4, 0.6]]]).log()
+    >>> round(float(echo_loss(after, before, torch.tensor([[0], [1]]))), 2)
+    0.3
+    """
+    recent = F.pad(tokens[:-1, 0], (_ECHO_WINDOW, 0), value=-1).unfold(0, _ECHO_WINDOW, 1)
+    recent = recent.where(recent >= 0, tokens)
+    return ((after.gather(1, recent).exp() - before.gather(1, recent).exp()).relu() * (recent != tokens)).sum()
+
+
+def _kl(first: Tensor, second: Tensor) -> Tensor:
+    """KL(first, second) over all tokens, from ln p. `F.kl_div` takes twice the passes."""
+    return first.exp().flatten() @ (first - second).flatten()
+
+
 class Distill(Tuning[RatedReply]):
     """Raises the words of the claims that the checker confirms, and lowers those of the claims that it doubts.
 
@@ -84,7 +104,7 @@ class Distill(Tuning[RatedReply]):
     Args:
         vlm: the frozen model.
         strength: what a false claim costs, where a true one earns 1.
-        anchor: the weight of KL(untouched, new) at each token of a caption.
+        anchor: the weight of KL(new, untouched) at each token of a caption.
         samples: sampled captions of each photo, beside the greedy one.
         max_photos: the most photos to train on.
         lr: the peak learning rate.
@@ -111,7 +131,7 @@ class Distill(Tuning[RatedReply]):
         self,
         vlm: VLM,
         strength: Amount = 5.0,
-        anchor: Amount = 0.04,
+        anchor: Amount = 0.035,
         samples: Whole = 2,
         max_photos: Count = 180,
         lr: Amount = 1.8e-3,
@@ -215,10 +235,9 @@ class Distill(Tuning[RatedReply]):
             yes, no = after[0, self.backbone.chat.yes_no]
             return -_QUESTION_WEIGHT * (example.yes * yes + (1 - example.yes) * no) / len(batch)
         before = self.reference(model, exchange).log_softmax(1)
+        if not example.spans:
+            return _RETAINED_WEIGHT * _kl(before, after) / len(after) / len(batch)
         tokens = torch.tensor(exchange.answer, device=after.device)[:, None]
         change = (after.gather(1, tokens) - before.gather(1, tokens))[:, 0]
         terms = [span_loss(change[places].sum(), reward, self._balance) for places, reward in example.spans]
-        chances = before.exp().flatten()
-        drift = chances @ before.flatten() - chances @ after.flatten()  # KL. `F.kl_div` takes twice the passes
-        weight = self.anchor if terms else _RETAINED_WEIGHT / len(tokens)
-        return torch.stack([*terms, weight * drift]).sum() / len(batch)
+        return (sum(terms) + self.anchor * _kl(after, before) + echo_loss(after, before, tokens)) / len(batch)
