@@ -8,7 +8,7 @@ from lightning_utilities.core.rank_zero import rank_zero_only
 from tqdm.auto import notebook_tqdm, std_tqdm, tqdm
 
 _BAR_SECONDS, _LINE_SECONDS = 0.5, 20  # between two drawings
-_COUNTS = "{n:.0f}/{total_fmt} {unit}s [{elapsed}<{remaining}{postfix}]"
+_COUNTS = "{n:.0f}/{total_fmt} {unit} [{elapsed}<{remaining}{postfix}]"
 _shown = True
 
 
@@ -62,7 +62,7 @@ def progress(
         label,
         total,
         leave=False,
-        unit=unit,
+        unit=unit + ("es" if unit.endswith("ch") else "s"),
         miniters=0,
         mininterval=seconds,
         delay=seconds,

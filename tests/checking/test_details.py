@@ -13,6 +13,7 @@ from lit_hallu.calibrate import calibrate
 from lit_hallu.check import check
 from lit_hallu.checking import signals
 from lit_hallu.checking.checker import Checker
+from lit_hallu.checking.fits import Fit
 from lit_hallu.checking.regressions import Wording
 from lit_hallu.checking.served import Served
 from lit_hallu.checking.texts import check_texts
@@ -67,6 +68,19 @@ def test_kinds_and_questions_reach_the_checker_and_repair_acts_on_them(tiny, pic
         vlm.check(photo, TEXT, "lpfv", kinds=["colour"])
     with pytest.raises(UserError, match="must list one or more of object, colour"):
         vlm.check(photo, TEXT, kinds=["color"])
+
+
+def test_objects_and_details_share_one_pass_over_the_photo(backbone_of, pictures, first_passes):
+    class ByMargin(Checker):
+        def unfitted(self):
+            return Fit(verifier=self.name, fitted_on="nothing", weights={"model_margin": 1})
+
+    backbone = backbone_of("llava")
+    backbone.encoded(pictures[0])
+    first_passes.clear()
+    (claims,) = check_texts(backbone, pictures[:1], [TEXT], ByMargin())
+    assert {claim.kind for claim in claims} > {"object", "colour"}
+    assert first_passes == [1]
 
 
 def test_the_probed_states_are_transformers_own(backbone_of, pictures, tiny):

@@ -4,7 +4,7 @@ import pytest
 from lightning.pytorch import Trainer
 
 from lit_hallu.errors import UserError
-from lit_hallu.ranks import Ranks, cluster_plugins
+from lit_hallu.ranks import ONE_DEVICE, Ranks, cluster_plugins
 from tests.commands.test_distributed import run
 
 ONE_TASK = {
@@ -56,3 +56,10 @@ def test_a_users_trainer_that_would_run_one_rank_of_eight_is_refused(variables):
     variables(ONE_TASK)
     with pytest.raises(UserError, match=r"started 1 process.*8 device"):
         Ranks.of(Trainer(accelerator="cpu", devices=8, strategy="ddp", logger=False))
+
+
+@pytest.mark.parametrize("started", [EIGHT_TASKS, TORCHRUN])
+def test_the_default_device_is_refused_too_under_a_launcher_of_many(started, variables):
+    variables(started)
+    with pytest.raises(UserError, match="has started 8 process"):
+        Ranks.launch(ONE_DEVICE, "auto")
