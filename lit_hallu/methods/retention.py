@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from itertools import product
 
 from lit_hallu.benchmarks.questions.yes_no import ONE_WORD
 from lit_hallu.checking.signals import INSTRUCTION
@@ -9,7 +10,7 @@ from lit_hallu.claims import Claim
 from lit_hallu.data.pictures import Picture
 from lit_hallu.messages import Prompt
 
-PROMPTS_PER_PHOTO = 3
+PROMPTS_PER_PHOTO = 5
 _INSTRUCTIONS = ("", INSTRUCTION, f"\n{ONE_WORD}")
 # The guard, the drift report and the general questions have other wordings.
 _OPEN = (
@@ -42,8 +43,12 @@ def retained_prompt(picture: Picture, claims: Sequence[Claim], rng: random.Rando
 
 
 def yes_no_questions(picture: Picture, claims: Sequence[Claim], rng: random.Random) -> dict[Prompt, float]:
-    """Questions about the most doubted object and about any one claim, each with the probability that Yes is right."""
+    """Questions about the most doubted object and about any one claim, each with the probability that Yes is right.
+
+    The object is asked about in every wording. With fewer such questions, the lean to Yes differs much between runs.
+    """
     claims = [claim for claim in claims if not claim.denied]
     objects = sorted((claim for claim in claims if claim.names_object), key=lambda claim: claim.risk)
-    asked = [*objects[-1:], *rng.sample(claims, min(len(claims), 1))]
-    return {Prompt(picture, each.question + rng.choice(_INSTRUCTIONS)): 1 - each.risk for each in asked}
+    asked = [(each, rng.choice(_INSTRUCTIONS)) for each in rng.sample(claims, min(len(claims), 1))]
+    asked += product(objects[-1:], _INSTRUCTIONS)
+    return {Prompt(picture, claim.question + instruction): 1 - claim.risk for claim, instruction in asked}

@@ -74,9 +74,9 @@ def test_yes_no_questions_ask_about_the_most_doubted_object_and_teach_the_checke
     risks = {"red": 0.9, "bus": 0.1, "dog": 0.75, "cat": 1.0}
     claims = [replace(each, risk=risks[each.word]) for each in find_claims("A red bus. A dog. There is no cat.")]
     for seed in range(20):
-        (first, chance), *others = yes_no_questions(None, claims, random.Random(seed)).items()
-        assert ("dog" in first.text, chance) == (True, 0.25)
-        assert not any("cat" in prompt.text for prompt, _ in others)
+        asked = yes_no_questions(None, claims, random.Random(seed))
+        assert [chance for prompt, chance in asked.items() if "dog" in prompt.text] == [0.25] * 3
+        assert not any("cat" in prompt.text for prompt in asked)
     assert not yes_no_questions(None, [], random.Random(0))
 
     method, _, train = method_of(*arguments(), *DISTILL, "trainer.max_epochs=3")
