@@ -53,7 +53,7 @@ def time_commands(groups: dict[str, list[str]], photos: Sequence[Path], size: st
             yield Timing(f"lit-hallu {name}", size, time.perf_counter() - start)
 
 
-def time_methods(vlm: VLM, photos: list[Path], limit: int) -> Iterator[Timing]:
+def time_methods(vlm: VLM, photos: tuple[Path, ...], limit: int) -> Iterator[Timing]:
     """Without the imports and the loading of the weights. One photo is patched at one layer, and more at all."""
     captions, seconds = timed(lambda: vlm.caption(photos, limit))
     size = f"{len(photos)} photo(s)"
@@ -77,7 +77,7 @@ def time_methods(vlm: VLM, photos: list[Path], limit: int) -> Iterator[Timing]:
 
 def compare(*arguments: str) -> list[Timing]:
     settings, backbone, data = prepare(DEFAULTS, arguments)
-    photos, limit = [photo.picture.path for photo in data.val_photos], data.max_new_tokens
+    photos, limit = tuple(photo.picture.path for photo in data.val_photos), data.max_new_tokens
     root, training = Path(settings.get("data.root", str)).expanduser().resolve(), settings.get("data.max_train", int)
     splits = {split: [each for each in arguments if each.startswith(f"data.{split}=")] for split in ("train", "val")}
     model, rows = [each for each in arguments if each.startswith(("model", "recipe="))], list[Timing]()
