@@ -37,6 +37,7 @@ _REWARDED = 0.6  # the weight of all rewarded spans, over that of all penalised 
 _MAX_WEIGHT = 4  # so that one claim does not outweigh all else
 _SLOPE = 0.5  # of the loss, for each nat by which a span's probability has moved
 _ECHO_WINDOW = 8  # tokens
+_ROUNDING = 1e-5  # of a probability. At the first step nothing has changed, and rounding must not decide the gradient
 _QUESTION_WEIGHT = 3.0  # of the cross-entropy of a Yes or No
 _RETAINED_WEIGHT = 10.0  # of the mean KL(untouched, new) over the tokens of a retained reply
 
@@ -87,7 +88,8 @@ def echo_loss(after: Tensor, before: Tensor, tokens: Tensor) -> Tensor:
     """
     recent = F.pad(tokens[:-1, 0], (_ECHO_WINDOW, 0), value=-1).unfold(0, _ECHO_WINDOW, 1)
     recent = recent.where(recent >= 0, tokens)
-    return ((after.gather(1, recent).exp() - before.gather(1, recent).exp()).relu() * (recent != tokens)).sum()
+    gained = after.gather(1, recent).exp() - before.gather(1, recent).exp()
+    return ((gained - _ROUNDING).relu() * (recent != tokens)).sum()
 
 
 def _kl(first: Tensor, second: Tensor) -> Tensor:
