@@ -114,7 +114,7 @@ class Ranks:
         end_with_parent()  # Lightning's launcher ends the run when a child fails, but not the children with rank 0
         hardware = {key: trainer[key] for key in ONE_DEVICE if key in trainer}
         if hardware == ONE_DEVICE and not (torch.accelerator.is_available() or _LAUNCHERS & os.environ.keys()):
-            return cls()  # importing Lightning would take a third of a short command's time
+            return cls()  # importing Lightning would take a quarter of a short command's time
 
         from lightning.fabric import Fabric
         from lightning.fabric.plugins.environments import LightningEnvironment

@@ -161,7 +161,7 @@ def test_a_frozen_head_passes_gradients_to_its_states():
 @pytest.mark.parametrize("trained", [0, 1e-3, 0.1])
 def test_decoding_in_bf16_picks_from_what_fp32_logits_would(trained, count):
     torch.manual_seed(0)
-    weight, states = torch.randn(2048, 64).bfloat16(), torch.randn(1000, 64).bfloat16()
+    weight, states = torch.randn(2048, 64).bfloat16(), torch.randn(2000, 64).bfloat16()
     head = Head(weight.float() + trained * torch.randn(2048, 64), scale=0.5, cap=30.0)
     expected = head(states).topk(count)
     assert not torch.equal(F.linear(states, head.weight.bfloat16()).topk(count).indices, expected.indices)

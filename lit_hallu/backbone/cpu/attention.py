@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from transformers import AttentionInterface
 
 from lit_hallu.backbone.cpu.products import product, serves
+from lit_hallu.backbone.interventions.attention import visible_keys
 
 _FEW_TOKENS = 128
 _SHIFT = -44.0  # of attention scores, so that their sigmoid is their exp
@@ -42,11 +43,6 @@ def _over_image(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tens
 
 
 @lru_cache(1)
-def _causal(queries: int, keys: int) -> Tensor:
-    return torch.ones(queries, keys, dtype=torch.bool).tril(keys - queries)
-
-
-@lru_cache(1)
 def _additive(mask: Tensor, version: int) -> Tensor:
     """All layers of a pass get the same mask. Minus infinity would give NaN where padding may attend to nothing."""
     return torch.where(mask, 0, torch.finfo(torch.float32).min)
@@ -74,7 +70,7 @@ def attend(module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: A
             return _over_image(query, key, value, scale), None
         queries, keys = query.shape[2], key.shape[2]
         if queries <= _FEW_TOKENS and query.dtype == torch.bfloat16:
-            visible = _causal(queries, keys) if mask is None and causal and queries in (1, keys) else mask
+            visible = visible_keys(query, key, mask) if causal and queries in (1, keys) else mask
             if visible is not None and visible.dtype == torch.bool and visible.shape[-1] == keys:
                 return _few_tokens(query, key, value, visible, scale), None
     return AttentionInterface()["sdpa"](module, query, key, value, mask, **options)

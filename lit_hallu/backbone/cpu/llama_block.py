@@ -1,4 +1,4 @@
-"""Llama's decoder block in half as many calls, which take half of a small model's step when it has few rows.
+"""Llama's decoder block in fewer calls, whose overhead is much of a small model's step when it has few rows.
 
 It rounds where transformers' block does, so a hook that sends a pass to that block changes no number.
 """

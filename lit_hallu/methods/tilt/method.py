@@ -175,15 +175,14 @@ class Tilt(SolvedAtOnce, HeadMethod):
 
     def _search(self, data: Dataset) -> list[dict[str, Any]]:
         """Try the strengths from the lowest upwards, until one fails the guard."""
-        other_faults: dict[float, list[str]] = {}
         for strength in sorted(map(float, self.strengths)):
             head = self._shifts.head(strength)
             self._tried[strength] = self._captions(data, self.held_back(data), head, f"Strength {strength:g}")
-            if not self._trials(data, other_faults)[-1]["faults"]:  # the other prompts take most of the time
-                other_faults[strength] = self.guard_check.other_faults(self.backbone, head)
-            trials = self._trials(data, other_faults)
+            trials = self._trials(data, {})
             if trials[-1]["faults"]:
                 break
+            if faults := self.guard_check.other_faults(self.backbone, head):  # these take most of the time
+                return self._trials(data, {strength: faults})
         return trials
 
     def solve(self) -> None:
